@@ -1,0 +1,1 @@
+"""Memory on the path of an agent's turn."""

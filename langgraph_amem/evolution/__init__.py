@@ -1,0 +1,1 @@
+"""Background work on notes, and the ways to undo it."""

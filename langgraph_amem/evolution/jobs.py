@@ -1,0 +1,147 @@
+"""The work done for one note. Every step can be replayed after a crash."""
+
+import functools
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from .. import clock, tracing
+from ..record import Descriptors, Edit, Job, Link, LinkKind, Plan, Record, Ref
+from ..storage.records import Records
+from ..text.words import is_small_talk
+from . import statistics
+from .advisor import Advisor
+from .briefing import brief
+from .edits import with_edit, with_link
+from .erasure import Eraser
+from .facts import contest, record_fact
+from .planning import Planner
+from .tally import Tally
+
+_REVERSE: dict[LinkKind, LinkKind] = {"previous": "next", "next": "previous"}
+
+
+class Jobs:
+    def __init__(
+        self, records: Records, eraser: Eraser, advisor: Advisor | None, tally: Tally
+    ) -> None:
+        self._records, self._eraser = records, eraser
+        self._advisor, self._tally = advisor, tally
+
+    def run(self, record: Record, job: Job) -> None:
+        with tracing.span(job.stage, record.namespace) as span:
+            span.set_attribute("amem.key", record.key)
+            if record.kind == "erased":
+                self._eraser.finish(record, leased=True)
+            elif not record.is_live(clock.now()):
+                self._eraser.erase([(record.namespace, record.key)], if_expired=True)
+            elif job.stage == "index":
+                self._index(record, job)
+            else:
+                self._evolve(record, job)
+
+    def settle_stated(self, fact: Record) -> None:
+        """Apply `remember(supersedes=...)`."""
+        if fact.job and fact.job.supersedes:
+            involved = contest(self._records, fact, fact.job.supersedes, fact.ref)
+            self._eraser.recheck(fact.namespace, involved)
+
+    def link_by_similarity(self, note: Record) -> None:
+        """In place of an LLM that could not be had."""
+        with self._eraser.gate.hold(note.namespace):
+            linked = self._connect(note, statistics.similarity_links(self._records, note))
+            self._eraser.recheck(note.namespace, linked)
+
+    def _index(self, note: Record, job: Job) -> None:
+        self._eraser.clear_replaced(note)
+        if not note.is_note:
+            self._advance(note, job)
+            return
+        keywords = Descriptors(statistics.keywords(note.text))
+        edit = Edit("indexed", clock.now(), descriptors=keywords)
+        deepened = self._records.update(
+            note.namespace, note.ref, lambda old: with_edit(replace(old, deep=True), edit)
+        )
+        if deepened is None:
+            return
+        trivial = is_small_talk(note.text) and not note.steps
+        consult = self._advisor is not None and job.use_llm and not trivial
+        with self._eraser.gate.hold(note.namespace):
+            self.settle_stated(deepened)
+            links = statistics.thread_links(self._records, note)
+            links += [] if consult else statistics.similarity_links(self._records, note)
+            sources = (support.episode for support in note.supports)
+            self._eraser.recheck(note.namespace, [*self._connect(note, links), *sources])
+        self._advance(note, job, evolve=consult or job.plan is not None)
+
+    def _evolve(self, note: Record, job: Job) -> None:
+        if job.plan is None and self._advisor is None:
+            self.link_by_similarity(note)
+            self._advance(note, job)
+            return
+        if job.plan is None and self._advisor:
+            self._save_plan(note, self._advisor, job.attempts)
+        with self._eraser.gate.hold(note.namespace):
+            # Read it back: the note may be gone, or the plan cleared of an erased neighbour.
+            saved = self._records.follow(note.namespace, [note.ref]).get(note.ref)
+            if saved and saved.job and saved.job.plan:
+                self._apply(saved, saved.job.plan)
+                self._advance(note, job)
+
+    def _save_plan(self, note: Record, advisor: Advisor, attempt: int) -> None:
+        briefing = brief(self._records, note)
+        planner = Planner(briefing, self._records.embedder.closeness_of)
+        plan = planner.plan(advisor.propose(briefing, attempt))
+        self._tally.add(rejected=planner.rejected)
+
+        def save(old: Record) -> Record:
+            open_job = old.job if old.job and old.job.plan is None else None
+            return replace(old, job=replace(open_job, plan=plan)) if open_job else old
+
+        with self._eraser.gate.hold(note.namespace):
+            self._records.update(note.namespace, note.ref, save)
+            self._eraser.recheck(note.namespace, plan.sources)
+
+    def _apply(self, note: Record, plan: Plan) -> None:
+        records = self._records
+        edits = [(ref, functools.partial(with_edit, edit=edit)) for ref, edit in plan.edits]
+        records.update_many(note.namespace, edits)
+        involved = {*self._connect(note, plan.links), *plan.sources}
+        for planned in plan.facts:
+            fact = note if planned.ref == note.ref else record_fact(records, note, planned)
+            if fact:
+                involved |= contest(records, fact, planned.rivals, note.ref)
+        self._eraser.recheck(note.namespace, involved)
+
+    def _connect(self, note: Record, links: Sequence[Link]) -> list[Ref]:
+        """Link both ways. The note mirrors whoever links to it, which also mends a replay."""
+        offers = {
+            link.to: functools.partial(with_link, link=_back(link, note), capped=True)
+            for link in reversed(links)
+        }
+        self._records.update_many(note.namespace, list(offers.items()))
+        inbound = [
+            _back(link, other)
+            for other in self._records.mentioning(note.namespace, note.stamp)
+            for link in other.links
+            if link.to == note.ref
+        ]
+        inbound.sort(key=lambda link: (-link.weight, link.kind))
+        if inbound:
+            self._records.update(
+                note.namespace, note.ref, lambda old: functools.reduce(with_link, inbound, old)
+            )
+        return [note.ref, *offers, *(link.to for link in inbound)]
+
+    def _advance(self, record: Record, done: Job, *, evolve: bool = False) -> None:
+        def advance(old: Record) -> Record:
+            if old.job is None or old.job.stage != done.stage:
+                return old
+            following = Job("evolve", old.job.queued, plan=old.job.plan) if evolve else None
+            return replace(old, job=following)
+
+        self._records.update(record.namespace, record.ref, advance)
+
+
+def _back(link: Link, owner: Record) -> Link:
+    return Link(owner.ref, _REVERSE.get(link.kind, link.kind), link.weight)

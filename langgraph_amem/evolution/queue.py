@@ -1,0 +1,89 @@
+"""The jobs that wait in the store, and the leases on them."""
+
+import functools
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from .. import clock
+from ..record import Job, Namespace, Record, Stage, new_stamp
+from ..storage import marks
+from ..storage.backend import Between, Order, Where
+from ..storage.records import Change, Records
+from . import tuning
+
+PENDING: tuple[Stage, ...] = ("draft", "index", "evolve")
+
+
+def in_stage(*stages: Stage, namespace: Namespace | None = None) -> Where:
+    return Where(namespace, marks=(tuple(map(marks.stage, stages)),))
+
+
+class Queue:
+    """Only the oldest job of a namespace is claimed, so its lease also keeps the order."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._leases = not records.backend.exclusive
+        self._owner = new_stamp()
+
+    def namespaces(self, stage: Stage) -> list[Namespace]:
+        return self._records.namespaces(in_stage(stage))
+
+    def head(self, stage: Stage, namespace: Namespace) -> Record | None:
+        found = self._records.first(in_stage(stage, namespace=namespace), Order("queued"))
+        return found[0] if found else None
+
+    def any_in(self, *stages: Stage) -> Record | None:
+        found = self._records.first(in_stage(*stages), Order("queued"))
+        return found[0] if found else None
+
+    def count(self, *stages: Stage) -> int:
+        return self._records.backend.count(in_stage(*stages))
+
+    def claim(self, record: Record, stage: Stage) -> Record | None:
+        def take(job: Job) -> Job:
+            free = job.stage == stage and job.due <= clock.now()
+            return self._leased(job) if free else job
+
+        if not self._leases:
+            return record
+        claimed = self.edit(record, take)
+        job = claimed and claimed.job
+        return claimed if job and job.stage == stage and job.owner == self._owner else None
+
+    def renew(self, record: Record) -> None:
+        self._edit_own(record, self._leased)
+
+    def release(self, record: Record) -> None:
+        self._edit_own(record, lambda job: replace(job, owner="", due=0))
+
+    def requeue(self, stage: Stage, queued_before: int | None = None) -> list[Namespace]:
+        """Start the jobs of a stage afresh, and return the namespace of each."""
+
+        def restart(job: Job) -> Job:
+            fresh = replace(job, stage="index", due=0, owner="", attempts=0, error="")
+            return fresh if job.stage == stage else job
+
+        times = (Between("queued", high=queued_before),) if queued_before else ()
+        found = list(self._records.scan(Where(marks=in_stage(stage).marks, times=times)))
+        return [record.namespace for record in found if self.edit(record, restart)]
+
+    def edit(self, record: Record, edit: Callable[[Job], Job]) -> Record | None:
+        return self._records.update(record.namespace, record.ref, functools.partial(_job, edit))
+
+    def _edit_own(self, record: Record, edit: Callable[[Job], Job]) -> None:
+        """By key, not by stamp: a tombstone inherits the lease."""
+
+        def if_own(old: Record | None) -> Record | None:
+            return _job(edit, old) if old and old.job and old.job.owner == self._owner else old
+
+        if self._leases:
+            self._records.change([Change(record.namespace, record.key, if_own)])
+
+    def _leased(self, job: Job) -> Job:
+        return replace(job, owner=self._owner, due=clock.after(tuning.LEASE_SECONDS))
+
+
+def _job(edit: Callable[[Job], Job], record: Record) -> Record:
+    return replace(record, job=edit(record.job)) if record.job else record

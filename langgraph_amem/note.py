@@ -1,0 +1,141 @@
+"""Notes as applications see them."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from .clock import to_datetime
+from .record import Change, Descriptors, Namespace, Outcome, Record
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One tool call of an episode. With `failed`, `result` is the error."""
+
+    tool: str
+    arguments: str = ""
+    result: str = ""
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Source:
+    """An episode that a fact came from, and the user's words in it."""
+
+    key: str
+    quote: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Note:
+    """An episode (what happened) or a fact (what is true)."""
+
+    key: str
+    namespace: Namespace
+    kind: Literal["episode", "fact"]
+    text: str
+    reply: str | None
+    speaker: str | None
+    thread_id: str | None
+    at: datetime
+    expires_at: datetime | None
+    metadata: dict[str, Any]
+    keywords: tuple[str, ...]
+    tags: tuple[str, ...]
+    context: str
+    links: tuple[str, ...]
+    steps: tuple[Step, ...]
+    outcome: Outcome | None
+    comment: str | None
+    pinned: bool
+    facts: tuple[str, ...]
+    subject: str | None
+    sources: tuple[Source, ...]
+    superseded_by: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Revision:
+    """One change to a note, with the descriptors as they stood after it."""
+
+    number: int
+    at: datetime
+    change: Change
+    caused_by: str | None
+    keywords: tuple[str, ...]
+    tags: tuple[str, ...]
+    context: str
+    superseded_by: str | None
+    undone_at: datetime | None
+
+
+def note_of(record: Record) -> Note:
+    descriptors, winner = record.descriptors, record.superseded_by
+    return Note(
+        key=record.key,
+        namespace=record.namespace,
+        kind="fact" if record.kind == "fact" else "episode",
+        text=record.text,
+        reply=record.reply,
+        speaker=record.speaker,
+        thread_id=record.thread_id,
+        at=to_datetime(record.said_at, record.utc_offset),
+        expires_at=None if record.expires is None else to_datetime(record.expires),
+        metadata=json.loads(record.metadata) if record.metadata else {},
+        keywords=descriptors.keywords,
+        tags=descriptors.tags,
+        context=descriptors.context,
+        links=tuple([link.to.key for link in record.links]),
+        steps=tuple([Step(s.tool, s.arguments, s.result, s.failed) for s in record.steps]),
+        outcome=record.outcome,
+        comment=record.comment,
+        pinned=record.pinned,
+        facts=tuple([fact.key for fact in record.facts]),
+        subject=record.subject or None,
+        sources=tuple([Source(key=s.episode.key, quote=s.quote) for s in record.supports]),
+        superseded_by=winner.key if winner else None,
+    )
+
+
+def revisions_of(record: Record) -> list[Revision]:
+    revisions, descriptors = [], Descriptors()
+    for edit in record.edits:
+        shown = edit.descriptors or descriptors
+        if edit.undone_at is None:
+            descriptors = shown
+        revisions.append(
+            Revision(
+                number=edit.number,
+                at=to_datetime(edit.at),
+                change=edit.change,
+                caused_by=edit.cause.key if edit.cause else None,
+                keywords=shown.keywords,
+                tags=shown.tags,
+                context=shown.context,
+                superseded_by=edit.winner.key if edit.winner else None,
+                undone_at=None if edit.undone_at is None else to_datetime(edit.undone_at),
+            )
+        )
+    return revisions
+
+
+def value_of(record: Record) -> dict[str, Any]:
+    """What `get` and `search` return: the value as it was put, or a view of a remembered note."""
+    if record.value is not None:
+        value: dict[str, Any] = json.loads(record.value)
+        return value
+    winner = record.superseded_by
+    optional = {
+        "reply": record.reply,
+        "speaker": record.speaker,
+        "thread_id": record.thread_id,
+        "metadata": json.loads(record.metadata) if record.metadata else None,
+        "superseded_by": winner.key if winner else None,
+    }
+    return {
+        "content": record.text,
+        "kind": record.kind,
+        "at": to_datetime(record.at, record.utc_offset).isoformat(),
+        **{name: field for name, field in optional.items() if field is not None},
+    }

@@ -1,0 +1,1 @@
+"""From a query to the block that the model is given."""

@@ -1,0 +1,1 @@
+"""Records in Qdrant, embedded or on a server."""

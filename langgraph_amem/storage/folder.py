@@ -1,0 +1,149 @@
+"""A store's folder: its lock, its marker file, and which shard in it is current."""
+
+import json
+import os
+import shutil
+import socket
+import zlib
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from ..embedding import Profile
+from ..errors import BackendError, StoreFormatError, StoreLockedError
+from ..record import FORMAT
+from .backend import check_format
+
+MARKER = "amem.json"
+_MARKER_DRAFT = "amem.json.new"
+_LOCK = "amem.lock"
+_HOLDER = "amem.holder"
+_HARMLESS = {_MARKER_DRAFT, _LOCK, _HOLDER, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"}
+# Qdrant writes through memory maps, where a full disk kills the process instead of raising.
+RESERVE_BYTES = 128 * 2**20
+_CHECKED_BYTES = 4096
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    format: int
+
+
+class Marker(_Versioned, frozen=True):
+    embedder: Profile
+    generation: int  # 0 until the first shard is complete
+    required: tuple[str, ...] = ()  # files that the shard never removes
+    seal: dict[str, tuple[int, int]] = {}  # after a clean close, each file's size and checksum
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
+
+    def shard(self, generation: int) -> Path:
+        return self.path / f"shard-{generation}"
+
+    def read_marker(self) -> Marker | None:
+        """None where a new store may be made."""
+        if self.path.exists() and not self.path.is_dir():
+            raise StoreFormatError(f"{self.path} is a file. Give the store a folder.")
+        names = set(os.listdir(self.path)) if self.path.exists() else set()
+        if MARKER not in names:
+            if names <= _HARMLESS:
+                return None
+            raise StoreFormatError(
+                f"{self.path} is not a memory store: it holds other files and no {MARKER}. "
+                "Choose a new or empty folder."
+            )
+        content = (self.path / MARKER).read_bytes()
+        try:
+            check_format(msgspec.json.decode(content, type=_Versioned).format, self.path)
+            return msgspec.json.decode(content, type=Marker)
+        except ValueError as error:
+            raise self.damaged(f"{MARKER} cannot be read: {error}") from error
+
+    def write_marker(self, profile: Profile, generation: int, *, sealed: bool = False) -> None:
+        files = self._files(generation) if generation else {}
+        marker = Marker(
+            FORMAT,
+            profile,
+            generation,
+            required=tuple(name for name in files if not name.startswith("wal/")),
+            seal={name: _fingerprint(file) for name, file in files.items()} if sealed else {},
+        )
+        with (self.path / _MARKER_DRAFT).open("wb") as draft:
+            draft.write(msgspec.json.encode(marker))
+            draft.flush()
+            os.fsync(draft.fileno())
+        (self.path / _MARKER_DRAFT).replace(self.path / MARKER)
+        if os.name == "posix":  # the rename must be on disk before an old shard is removed
+            directory = os.open(self.path, os.O_RDONLY)
+            os.fsync(directory)
+            os.close(directory)
+
+    def check(self, marker: Marker) -> None:
+        """Look for damage first: Qdrant may open a broken shard as an empty one, and write."""
+        files = self._files(marker.generation)
+        for name in (*marker.required, *marker.seal):
+            if name not in files:
+                raise self.damaged(f"{name} is missing")
+        if not any(name.startswith("wal/open-") for name in files):
+            raise self.damaged("the write-ahead log is missing")
+        for name, fingerprint in marker.seal.items():
+            if _fingerprint(files[name]) != fingerprint:
+                raise self.damaged(f"{name} changed after the store was closed")
+        for name in marker.required:
+            if name.endswith(".json"):
+                try:
+                    json.loads(files[name].read_bytes())
+                except ValueError as error:
+                    raise self.damaged(f"{name} is not JSON") from error
+
+    def damaged(self, cause: str) -> StoreFormatError:
+        return StoreFormatError(
+            f"The store in {self.path} is damaged ({cause}). Restore it from a backup or an export."
+        )
+
+    def lock(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            holder = self.path / _HOLDER
+            who = holder.read_text() if holder.exists() else "another process"
+            raise StoreLockedError(
+                f"{self.path} is open in {who}. A folder serves one process at a time: stop "
+                "that one, or run a Qdrant server and pass url= to share a store."
+            ) from None
+
+    def name_holder(self) -> None:
+        (self.path / _HOLDER).write_text(f"process {os.getpid()} on {socket.gethostname()}")
+
+    def unlock(self) -> None:
+        self._lock.release()
+
+    def forget_holder(self) -> None:
+        (self.path / _HOLDER).unlink(missing_ok=True)
+
+    def remove_shards_but(self, generation: int) -> None:
+        for shard in self.path.glob("shard-*"):
+            if shard != self.shard(generation):
+                shutil.rmtree(shard)
+
+    def need_space(self, extra_bytes: int = 0, *, reserve: int = RESERVE_BYTES) -> None:
+        free, needed = shutil.disk_usage(self.path).free, reserve + extra_bytes
+        if free < needed:
+            raise BackendError(
+                f"The disk that holds {self.path} is nearly full: {free // 2**20} MB free, and "
+                f"{needed // 2**20} MB needed. Free some space and try again; nothing was lost."
+            )
+
+    def _files(self, generation: int) -> dict[str, Path]:
+        shard = self.shard(generation)
+        return {f.relative_to(shard).as_posix(): f for f in shard.rglob("*") if f.is_file()}
+
+
+def _fingerprint(file: Path) -> tuple[int, int]:
+    with file.open("rb") as content:
+        return file.stat().st_size, zlib.crc32(content.read(_CHECKED_BYTES))

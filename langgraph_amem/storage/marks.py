@@ -1,0 +1,74 @@
+"""Tokens in a point's one `marks` index, by which records are found again.
+
+A single array serves every look-up, as Qdrant Cloud refuses filters on unindexed keys and
+limits the number of indexes. User text is hashed, so it never reaches a filter.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..note import value_of
+from ..record import Record, Stage
+
+STANDING = "standing"  # shown whatever the query
+PINNED = "pinned"
+MANY_VALUES = "values"  # too many to list, so the item passes every value look-up
+_MAX_VALUE_MARKS = 32
+_MAX_MARKED_CHARS = 128
+
+
+def stage(name: Stage) -> str:
+    return f"stage:{name}"
+
+
+def mention(stamp: str) -> str:
+    return f"mention:{stamp}"
+
+
+def thread(thread_id: str) -> str:
+    return f"thread:{_digest(thread_id)}"
+
+
+def unanswered(key: str) -> str:
+    """A turn with no reply yet, which may be resumed."""
+    return f"unanswered:{_digest(key)}"
+
+
+def value(path: str, scalar: object) -> str | None:
+    """The mark of "`path` equals `scalar`", where there is one."""
+    if isinstance(scalar, float) and scalar.is_integer():
+        scalar = int(scalar)
+    if isinstance(scalar, str):
+        return f"value:{_digest(f'{path}=s{scalar}')}" if len(scalar) <= _MAX_MARKED_CHARS else None
+    if scalar is None or isinstance(scalar, int | float):
+        return f"value:{_digest(f'{path}=n{scalar}')}"
+    return None
+
+
+def marks_of(record: Record) -> list[str]:
+    marks = [mention(stamp) for stamp in record.mentions()]
+    if record.job:
+        marks.append(stage(record.job.stage))
+    if record.thread_id is not None and record.kind == "episode":
+        marks.append(thread(record.thread_id))
+        if record.reply is None:
+            marks.append(unanswered(record.key))
+    if (record.pinned or record.standing) and not record.superseded_by:
+        marks.append(PINNED if record.pinned else STANDING)
+    if record.kind != "erased":
+        values = list(_value_marks(value_of(record), ""))
+        marks += values if len(values) <= _MAX_VALUE_MARKS else [MANY_VALUES]
+    return marks
+
+
+def _value_marks(fields: Mapping[str, Any], prefix: str) -> Iterator[str]:
+    for name, field in fields.items():
+        if isinstance(field, dict):
+            yield from _value_marks(field, f"{prefix}{name}.")
+        elif mark := value(prefix + name, field):
+            yield mark
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()

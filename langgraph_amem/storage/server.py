@@ -1,0 +1,205 @@
+"""A Qdrant server: one collection for all users, shared by any number of processes."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from qdrant_client import models
+
+from ..embedding import Profile
+from ..errors import BackendError
+from .backend import Order, Point, Search, Swap, Vectors, Where
+from .collection import Collection
+from .connection import Connection
+
+_REQUEST_POINTS = 64
+_REQUEST_BYTES = 8_000_000  # a quarter of Qdrant's limit, which leaves room for JSON's escapes
+_REQUEST_IDS = 1_000
+_SETTLE_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0, 4.0)
+
+
+class ServerBackend:
+    exclusive = False
+
+    def __init__(
+        self,
+        connection: Connection,
+        name: str,
+        options: Mapping[str, Any],
+        new_profile: Callable[[], Profile] | None,
+    ) -> None:
+        self._connection = connection
+        self._collection = Collection(connection, name, options, new_profile)
+        self.profile = self._collection.profile
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        return self._connection.call(method, collection_name=self._collection.physical, **arguments)
+
+    def _write(self, method: str, **arguments: Any) -> None:
+        self._connection.write(method, collection_name=self._collection.physical, **arguments)
+
+    def read(self, ids: Sequence[str], *, vectors: bool = False) -> list[Point]:
+        found: list[Point] = []
+        for start in range(0, len(ids), _REQUEST_IDS):
+            found += self._read(list(ids[start : start + _REQUEST_IDS]), vectors)
+        return found
+
+    def _read(self, ids: list[str], vectors: bool) -> list[Point]:
+        if not self._collection.replicated:
+            return [_point(each) for each in self._call("retrieve", ids=ids, with_vectors=vectors)]
+        # A majority read omits a point while replicas differ on it, which must not pass for gone.
+        majority = models.ReadConsistencyType.MAJORITY
+        found: dict[str, Point] = {}
+        for pause in _SETTLE_PAUSES:
+            agreed = self._call("retrieve", ids=ids, with_vectors=vectors, consistency=majority)
+            found.update({point.id: point for point in map(_point, agreed)})
+            if ids := [each for each in ids if each not in found]:
+                present = self._call("retrieve", ids=ids, with_payload=False, consistency=majority)
+                ids = [str(each.id) for each in present]
+            if not ids:
+                return list(found.values())
+            time.sleep(pause)
+        raise BackendError(f"Qdrant's replicas disagree on point {ids[0]}. Check the cluster.")
+
+    def swap(self, swaps: Sequence[Swap]) -> list[bool]:
+        won = []
+        for request in _requests(swaps):
+            self._write("batch_update_points", update_operations=list(map(_operation, request)))
+            # Qdrant does not say whether a condition held, so read the new version back.
+            stored = self.read([swap.point.id for swap in request])
+            versions = {point.id: point.payload["version"] for point in stored}
+            won += [versions.get(point.id) == point.payload["version"] for point, _ in request]
+        return won
+
+    def delete(self, ids: Sequence[str], *, version: str | None = None) -> None:
+        for start in range(0, len(ids), _REQUEST_IDS):
+            some = list(ids[start : start + _REQUEST_IDS])
+            selector = some if version is None else _at_version(some, version)
+            self._write("delete", points_selector=selector)
+
+    def page(self, where: Where, limit: int, start: str | None) -> tuple[list[Point], str | None]:
+        found, rest = self._call("scroll", scroll_filter=_filter(where), limit=limit, offset=start)
+        return list(map(_point, found)), None if rest is None else str(rest)
+
+    def first(self, where: Where, order: Order, limit: int) -> list[Point]:
+        direction = models.Direction.DESC if order.descending else models.Direction.ASC
+        by = models.OrderBy(key=order.field, direction=direction, start_from=order.start(where))
+        found, _ = self._call("scroll", scroll_filter=_filter(where), limit=limit, order_by=by)
+        return list(map(_point, found))
+
+    def search(self, searches: Sequence[Search]) -> list[dict[str, float]]:
+        responses = self._call("query_batch_points", requests=list(map(_request, searches)))
+        return [{str(hit.id): hit.score for hit in response.points} for response in responses]
+
+    def count(self, where: Where) -> int:
+        return int(self._call("count", count_filter=_filter(where)).count)
+
+    def namespaces(self, where: Where, limit: int) -> list[str]:
+        response = self._call("facet", key="namespace", facet_filter=_filter(where), limit=limit)
+        return [str(hit.value) for hit in response.hits if hit.count]
+
+    def rebuild(self, profile: Profile, batches: Iterable[Sequence[Point]]) -> None:
+        with self._collection.successor(profile) as successor:
+            for batch in batches:
+                for request in _requests([Swap(point, None) for point in batch]):
+                    points = [_struct(swap.point) for swap in request]
+                    self._connection.write("upsert", collection_name=successor, points=points)
+        self.profile = profile
+
+    def compact(self) -> None:
+        """Nothing to do: the server's own optimiser rewrites its segments."""
+
+    def sync(self) -> None:
+        """Nothing to do: every write waited for the server."""
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _requests(swaps: Sequence[Swap]) -> Iterator[list[Swap]]:
+    request: list[Swap] = []
+    size = 0
+    for swap in swaps:
+        vectors = (swap.point.vectors or {}).values()
+        numbers = sum(len(v) * (2 if isinstance(v, dict) else len(v[0])) for v in vectors)
+        extra = len(swap.point.payload["record"]) + 20 * numbers
+        if request and (len(request) == _REQUEST_POINTS or size + extra > _REQUEST_BYTES):
+            yield request
+            request, size = [], 0
+        request.append(swap)
+        size += extra
+    if request:
+        yield request
+
+
+def _operation(swap: Swap) -> models.UpdateOperation:
+    """Each is conditional, so sending it again after a lost reply changes nothing."""
+    point, version = swap
+    if version is None:
+        mode, condition = models.UpdateMode.INSERT_ONLY, None
+    else:
+        mode, condition = models.UpdateMode.UPDATE_ONLY, _at_version([point.id], version)
+    if point.vectors is None:
+        payload = models.SetPayload(payload=point.payload, filter=condition)
+        return models.OverwritePayloadOperation(overwrite_payload=payload)
+    points = models.PointsList(points=[_struct(point)], update_filter=condition, update_mode=mode)
+    return models.UpsertOperation(upsert=points)
+
+
+def _at_version(ids: Sequence[str], version: str) -> models.Filter:
+    same = models.FieldCondition(key="version", match=models.MatchValue(value=version))
+    return models.Filter(must=[models.HasIdCondition(has_id=list(ids)), same])
+
+
+def _struct(point: Point) -> models.PointStruct:
+    vectors: dict[str, Any] = {
+        name: _sparse(vector) if isinstance(vector, dict) else vector
+        for name, vector in (point.vectors or {}).items()
+    }
+    return models.PointStruct(id=point.id, vector=vectors, payload=point.payload)
+
+
+def _sparse(terms: dict[int, float]) -> models.SparseVector:
+    return models.SparseVector(indices=list(terms), values=list(terms.values()))
+
+
+def _point(found: Any) -> Point:
+    vectors: Vectors | None = found.vector and {
+        name: each if isinstance(each, list) else dict(zip(each.indices, each.values, strict=True))
+        for name, each in found.vector.items()
+    }
+    return Point(str(found.id), found.payload or {}, vectors)
+
+
+def _filter(where: Where) -> models.Filter | None:
+    conditions: list[models.Condition] = [
+        models.FieldCondition(
+            key=field,
+            match=models.MatchValue(value=values[0])
+            if len(values) == 1
+            else models.MatchAny(any=list(values)),
+        )
+        for field, values in where.keywords()
+    ]
+    for field, low, high in where.times:
+        conditions.append(models.FieldCondition(key=field, range=models.Range(gte=low, lte=high)))
+    if where.ids is not None:
+        conditions.append(models.HasIdCondition(has_id=list(where.ids)))
+    return models.Filter(must=conditions) if conditions else None
+
+
+def _request(search: Search) -> models.QueryRequest:
+    params = None
+    query: Any = [search.query]
+    if isinstance(search.query, dict):
+        query = _sparse(search.query)
+        if corpus := _filter(search.corpus):
+            params = models.SearchParams(idf=models.IdfCorpusParams(corpus=corpus))
+    return models.QueryRequest(
+        query=query,
+        using=search.vector,
+        filter=_filter(search.where),
+        limit=search.limit,
+        params=params,
+        with_payload=False,
+    )

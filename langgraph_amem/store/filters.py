@@ -1,0 +1,91 @@
+"""`search` filters. Qdrant narrows by equality; the verdict is always given here."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ..limits import MAX_NESTING
+from ..storage import marks
+
+_MISSING = object()
+_MAX_NARROWING = 4
+_ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+}
+_OPERATORS = ("$eq", "$ne", *_ORDERINGS)
+
+
+def check(wanted: object, depth: int = 0) -> None:
+    if not isinstance(wanted, Mapping) or not all(isinstance(name, str) for name in wanted):
+        raise TypeError("filter must be a dict with str keys.")
+    if depth > MAX_NESTING:
+        raise ValueError(f"The filter is nested deeper than the limit of {MAX_NESTING} levels.")
+    for name, condition in wanted.items():
+        if name.startswith("$") and (name not in _OPERATORS or depth == 0):
+            raise ValueError(
+                f"Unsupported filter operator {name!r}. Under a field's name, use one of "
+                f"{', '.join(_OPERATORS)}."
+            )
+        if isinstance(condition, Mapping) and name not in _OPERATORS:
+            check(condition, depth + 1)
+
+
+def matches(value: object, wanted: object) -> bool:
+    if not isinstance(wanted, Mapping):
+        return _equal(value, wanted)
+    if not wanted:
+        return isinstance(value, dict)
+    return all(
+        _compare(value, name, condition)
+        if name in _OPERATORS
+        else matches(_field(value, name), condition)
+        for name, condition in wanted.items()
+    )
+
+
+def narrowing(wanted: Mapping[str, Any]) -> tuple[tuple[str, ...], ...]:
+    """Marks that every matching item has."""
+    return tuple((mark, marks.MANY_VALUES) for mark in _equalities(wanted, ""))[:_MAX_NARROWING]
+
+
+def _equalities(wanted: Mapping[str, Any], path: str) -> Iterator[str]:
+    for name, condition in wanted.items():
+        if name in _OPERATORS and name != "$eq":
+            continue
+        if name != "$eq" and isinstance(condition, Mapping):
+            yield from _equalities(condition, f"{path}{name}.")
+        elif mark := marks.value(path[:-1] if name == "$eq" else path + name, condition):
+            yield mark
+
+
+def _field(value: object, name: str) -> object:
+    """A dotted name is a key if there is one, else a path."""
+    if isinstance(value, dict) and name in value:
+        return value[name]
+    for part in name.split("."):
+        value = value.get(part, _MISSING) if isinstance(value, dict) else _MISSING
+    return value
+
+
+def _compare(value: object, name: str, operand: object) -> bool:
+    if name not in _ORDERINGS:
+        return _equal(value, operand) == (name == "$eq")
+    pair = value, operand
+    comparable = all(isinstance(each, str) for each in pair) or all(map(_is_number, pair))
+    return comparable and _ORDERINGS[name](value, operand)
+
+
+def _equal(value: object, other: object) -> bool:
+    """As JSON has it: 5 is 5.0, but True is not 1."""
+    if isinstance(value, dict) and isinstance(other, Mapping):
+        return value.keys() == other.keys() and all(_equal(v, other[k]) for k, v in value.items())
+    if isinstance(value, list) and isinstance(other, list | tuple):
+        return len(value) == len(other) and all(map(_equal, value, other))
+    return isinstance(value, bool) == isinstance(other, bool) and value == other
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

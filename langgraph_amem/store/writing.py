@@ -1,0 +1,206 @@
+"""Building records from what callers give, and storing them."""
+
+import dataclasses
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from langgraph.store.base import PutOp
+from msgspec.structs import replace
+
+from .. import clock, limits
+from ..evolution.edits import stale_stamps
+from ..note import Step
+from ..record import Job, Namespace, Record, Ref, Stage, ToolUse, new_stamp
+from ..storage.records import PAGE, Change
+from ..storage.vectors import texts_at
+from ..text.words import clip
+from .engine import Engine
+from .options import Options
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Utterance:
+    """The arguments of `remember`."""
+
+    namespace: Namespace
+    text: str
+    reply: str | None = None
+    speaker: str | None = None
+    thread_id: str | None = None
+    at: datetime | None = None
+    key: str | None = None
+    kind: Literal["episode", "fact"] = "episode"
+    supersedes: Sequence[str] = ()
+    ttl: float | None = None
+    metadata: Mapping[str, Any] | None = None
+    steps: Sequence[Step] = ()
+
+
+def redacted(text: object, name: str, options: Options) -> str:
+    checked = limits.check_text(text, name)
+    if options.redact is None:
+        return checked
+    return limits.check_text(options.redact(checked), "What redact returns")
+
+
+def note_record(
+    engine: Engine, said: Utterance, *, stage: Stage = "index", use_llm: bool = True
+) -> Record:
+    options, now = engine.options, clock.now()
+    namespace = limits.check_namespace(said.namespace)
+    if said.kind not in ("episode", "fact"):
+        raise ValueError(f'kind must be "episode" or "fact", not {said.kind!r}.')
+    if said.at is not None and not isinstance(said.at, datetime):
+        raise TypeError(f"at must be a datetime, not {type(said.at).__name__}.")
+    if not limits.check_text(said.text, "text").strip():
+        raise ValueError("text is empty, so there is nothing to remember.")
+    offset = said.at and said.at.utcoffset()
+    ttl = limits.check_ttl(options.default_ttl if said.ttl is None else said.ttl)
+    speaker = said.speaker and limits.check_key(
+        redacted(said.speaker, "speaker", options), "speaker"
+    )
+    metadata = said.metadata and limits.dump_json(said.metadata, "metadata", options.redact)
+    return Record(
+        namespace,
+        uuid.uuid4().hex if said.key is None else limits.check_key(said.key),
+        new_stamp(),
+        said.kind,
+        created=now,
+        updated=now,
+        at=now if said.at is None else clock.to_micros(said.at),
+        utc_offset=int(offset.total_seconds()) if offset else 0,
+        ttl=ttl,
+        expires=expiry(ttl),
+        metadata=metadata or None,
+        text=redacted(said.text, "text", options),
+        reply=None if said.reply is None else redacted(said.reply, "reply", options),
+        speaker=speaker or None,
+        thread_id=None if said.thread_id is None else limits.check_key(said.thread_id, "thread_id"),
+        steps=_tool_uses(said.steps, options),
+        standing=said.kind == "fact",
+        job=Job(stage, now, use_llm=use_llm, supersedes=_superseded(engine, namespace, said)),
+    )
+
+
+def _superseded(engine: Engine, namespace: Namespace, said: Utterance) -> tuple[Ref, ...]:
+    keys = [said.supersedes] if isinstance(said.supersedes, str) else list(said.supersedes)
+    if keys and said.kind != "fact":
+        raise ValueError('Only a fact can supersede another. Pass kind="fact".')
+    refs = []
+    for key in keys:
+        old = engine.records.get(namespace, limits.check_key(key))
+        if old is None or old.kind != "fact":
+            raise ValueError(f"supersedes names {key!r}, which is not a fact in {namespace}.")
+        refs += [old.ref] if key != said.key else []
+    return tuple(refs)
+
+
+def _tool_uses(steps: Sequence[Step], options: Options) -> tuple[ToolUse, ...]:
+    def bounded(text: str) -> str:
+        # Redact before the cut, which could leave half a secret that no pattern finds.
+        whole = redacted(text[: limits.MAX_TEXT_CHARS], "A step's field", options)
+        return clip(whole, limits.MAX_STEP_CHARS)
+
+    if not all(isinstance(step, Step) for step in steps):
+        raise TypeError("steps must be langgraph_amem.Step objects.")
+    half = limits.MAX_STEPS // 2  # how it began and how it ended
+    kept = steps if len(steps) <= limits.MAX_STEPS else [*steps[:half], *steps[-half:]]
+    return tuple(
+        ToolUse(bounded(s.tool), bounded(s.arguments), bounded(s.result), bool(s.failed))
+        for s in kept
+    )
+
+
+def item_record(op: PutOp, options: Options) -> Record:
+    """An item under the note label becomes a note, if it has text to index."""
+    namespace, now = limits.check_namespace(op.namespace), clock.now()
+    value = limits.dump_json(op.value, "The value", options.redact)
+    is_note = options.note_label in namespace
+    paths = _paths(op, options, is_note)
+    texts = texts_at(value, paths)
+    if len(texts) > limits.MAX_INDEXED_TEXTS:
+        raise ValueError(
+            f"index matches {len(texts)} parts of the value; the limit is "
+            f"{limits.MAX_INDEXED_TEXTS}. Index the list as a whole, or split the item."
+        )
+    ttl = limits.check_ttl(op.ttl)
+    item = Record(namespace, limits.check_key(op.key), new_stamp(), "item", now, now, now)
+    item = replace(item, value=value, paths=paths, ttl=ttl, expires=expiry(ttl))
+    if not (is_note and texts):
+        return item
+    text = limits.check_text("\n".join(texts), "A note's text")
+    return replace(item, kind="episode", text=text, job=Job("index", now))
+
+
+def _paths(op: PutOp, options: Options, is_note: bool) -> tuple[str, ...]:
+    if op.index is False:
+        return ()
+    paths = options.fields if op.index is None else op.index
+    if paths is None:
+        return ("content",) if is_note and (op.value or {}).get("content") else ("$",)
+    if not isinstance(paths, list | tuple) or not all(isinstance(path, str) for path in paths):
+        raise TypeError(f"index must be a list of paths, False or None, not {paths!r:.80}.")
+    return tuple(paths)
+
+
+def expiry(ttl: float | None) -> int | None:
+    return None if ttl is None else clock.after(ttl * 60)
+
+
+def write(engine: Engine, new: Sequence[Record]) -> list[Record]:
+    """Store records with distinct keys, and clear what was derived from those they replace."""
+    written: list[Record] = []
+    for start in range(0, len(new), PAGE):
+        page = new[start : start + PAGE]
+        stored = engine.records.change([_overwrite(record) for record in page])
+        written += [result or record for result, record in zip(stored, page, strict=True)]
+    for record in written:
+        if record.job:
+            engine.worker.notify(record.namespace, record.job.stage)
+            engine.eraser.clear_replaced(record)
+            engine.jobs.settle_stated(record)
+    return written
+
+
+def _overwrite(new: Record) -> Change:
+    def apply(old: Record | None) -> Record:
+        if old is None:
+            return new
+        if old.stamp == new.stamp:
+            return old
+        live = old.is_live(clock.now())
+        if live and _content(old) == _content(new) and not (new.job and new.job.supersedes):
+            return _refreshed(old, new)
+        job = new.job
+        if stale := stale_stamps(old):
+            job = replace(job or Job("index", new.updated), stale=stale)
+        if not live:
+            return replace(new, job=job)
+        return replace(new, job=job, created=old.created, pinned=old.pinned and new.is_note)
+
+    return Change(new.namespace, new.key, apply)
+
+
+def _content(record: Record) -> object:
+    return record.kind, record.text, record.reply, record.speaker, record.thread_id, record.steps
+
+
+def _refreshed(old: Record, new: Record) -> Record:
+    """The same words again, so links, revisions and facts still hold."""
+    job = old.job
+    if job and job.stage == "draft" and new.job:
+        job = replace(new.job, stale=job.stale)
+    return replace(
+        old,
+        at=old.at if new.at == new.created else new.at,
+        utc_offset=old.utc_offset if new.at == new.created else new.utc_offset,
+        updated=new.updated,
+        value=new.value,
+        paths=new.paths,
+        metadata=new.metadata,
+        ttl=new.ttl,
+        expires=new.expires,
+        job=job,
+    )

@@ -1,0 +1,1 @@
+"""Words, search terms and passages: pure functions over text."""

@@ -1,0 +1,41 @@
+"""What a text says, word by word."""
+
+import re
+
+from qdrant_edge import Bm25, Bm25Config, TokenizerType
+
+_WORD = re.compile(r"\w+")
+_STEMMER = Bm25(Bm25Config(tokenizer=TokenizerType.Multilingual, ascii_folding=True))
+_SMALL_TALK = """
+    a afternoon ah all alright am amazing and appreciate are awesome been brilliant bye care
+    cheers cool day do doing evening excellent fine for going good goodbye goodnight got great
+    ha haha have hello help hey hi hiya hmm how i is it later lol lot m makes many meet morning
+    much nice night no nope now oh ok okay perfect please problem re really right s see sense so
+    soon sounds sure take talk thank thanks that the there things thx to today too up very
+    welcome well what worries wow yeah yep yes yo you your
+    danke hallo tschüss bonjour merci salut hola gracias adiós ciao grazie olá obrigado obrigada
+    привет спасибо пока 你好 谢谢 再见 好的 こんにちは ありがとう 안녕하세요 감사합니다
+"""
+_SMALL_TALK_WORDS = frozenset(_SMALL_TALK.split())
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def stems(text: str) -> frozenset[int]:
+    """Hashes of the stemmed words, without stop words."""
+    return frozenset(_STEMMER.embed_query(text).indices)
+
+
+def is_small_talk(text: str) -> bool:
+    """A greeting or an acknowledgement, and nothing more."""
+    return len(text) < 200 and _SMALL_TALK_WORDS.issuperset(words(text))
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters, from both ends: a request often follows what was pasted."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 3
+    return f"{text[: limit - tail - 3]} … {text[len(text) - tail :]}"

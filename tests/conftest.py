@@ -1,0 +1,84 @@
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from langgraph_amem import AMemStore
+from langgraph_amem.evolution import tuning
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+QDRANT_URL = os.environ.get("QDRANT_URL")
+BACKENDS = ["embedded", "client", *(["server"] if QDRANT_URL else [])]
+needs_server = pytest.mark.skipif(not QDRANT_URL, reason="set QDRANT_URL to a Qdrant server")
+
+
+@pytest.fixture
+def open_store():
+    """Opens stores, throwaway ones by default, and closes them after the test."""
+    with ExitStack() as stores:
+
+        def opener(path=None, **options):
+            if path is None and not {"url", "client"} & options.keys():
+                path = ":memory:"
+            return stores.enter_context(AMemStore(path, **options))
+
+        yield opener
+
+
+@pytest.fixture
+def store(open_store):
+    """Embedded Qdrant and the real embedder, with no LLM."""
+    return open_store()
+
+
+@pytest.fixture
+def server_location():
+    """A new collection on the real server, with strict mode as Qdrant Cloud sets it."""
+    from qdrant_client import QdrantClient
+
+    name, replicas = f"test-{uuid.uuid4().hex}", int(os.environ.get("QDRANT_REPLICAS", "1"))
+    strict = {
+        "enabled": True,
+        "unindexed_filtering_retrieve": False,
+        "unindexed_filtering_update": False,
+        "max_payload_index_count": 100,
+    }
+    options = {
+        "strict_mode_config": strict,
+        "shard_number": replicas,
+        "replication_factor": replicas,
+    }
+    yield {"url": QDRANT_URL, "collection": name, "collection_options": options}
+    client = QdrantClient(url=QDRANT_URL, check_compatibility=False, timeout=60)
+    for collection in client.get_collections().collections:
+        if collection.name.startswith(name):
+            client.delete_collection(collection.name)
+    client.close()
+
+
+@pytest.fixture(params=BACKENDS)
+def location(request, tmp_path):
+    """The arguments that place a store on each backend. Opening twice finds the same store."""
+    if request.param == "embedded":
+        return {"path": tmp_path / "memory"}
+    if request.param == "server":
+        return request.getfixturevalue("server_location")
+    from qdrant_client import QdrantClient
+
+    return {"client": QdrantClient(":memory:")}
+
+
+@pytest.fixture
+def open_at(location, open_store):
+    """`open_store` on each backend."""
+    return lambda **options: open_store(**location, **options)
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(tuning, "RETRY_SECONDS", (0.01, 0.02, 0.04))
+    monkeypatch.setattr(tuning, "OUTAGE_PAUSE_SECONDS", (0.05, 0.1, 0.2))
