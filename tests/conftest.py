@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from langgraph_amem import AMemStore
+from langgraph_amem import AMemStore, clock
 from langgraph_amem.evolution import tuning
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -82,3 +82,19 @@ def open_at(location, open_store):
 def quick_retries(monkeypatch):
     monkeypatch.setattr(tuning, "RETRY_SECONDS", (0.01, 0.02, 0.04))
     monkeypatch.setattr(tuning, "OUTAGE_PAUSE_SECONDS", (0.05, 0.1, 0.2))
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def skip_ahead(monkeypatch):
+    """Moves the store's clock forward."""
+
+    def skip(minutes):
+        earlier = clock.now
+        monkeypatch.setattr(clock, "now", lambda: earlier() + minutes * clock.MINUTE)
+
+    return skip
