@@ -23,7 +23,8 @@ def heading(note: Record) -> str:
     return f"[{to_datetime(note.said_at, note.utc_offset).date().isoformat()}]\n"
 
 
-def line(note: Record, *, shared: bool) -> str:
+def line(note: Record, text: str, reply: str | None, *, shared: bool) -> str:
+    """`text` and `reply` are as much of the note's own as is to be shown."""
     who = note.speaker or "user"
     if note.kind == "fact":
         who = f"fact ({note.speaker})" if note.speaker else "fact"
@@ -31,9 +32,9 @@ def line(note: Record, *, shared: bool) -> str:
         who = "note"
     if shared:
         who += f" in {note.namespace[-1]}"
-    parts = [f"{who}: {clip(note.text, tuning.MAX_LINE_CHARS)}", *map(_step, note.steps)]
-    if note.reply and len(note.reply) <= tuning.MAX_REPLY_CHARS:
-        parts.append(f"assistant: {note.reply}")
+    parts = [f"{who}: {text}", *map(_step, note.steps)]
+    if reply:
+        parts.append(f"assistant: {reply}")
     if note.outcome:
         comment = f" ({clip(note.comment, tuning.MAX_REPLY_CHARS)})" if note.comment else ""
         parts.append(f"outcome: {note.outcome}{comment}")

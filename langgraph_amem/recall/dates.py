@@ -1,9 +1,9 @@
-"""Time expressions in English text, resolved to the periods that they name. All in UTC."""
+"""Time expressions in English text, resolved to the periods that they name."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -41,14 +41,14 @@ class Period:
 
 
 def named_period(query: str, now: datetime) -> Period | None:
-    """Return the most exact period that `query` names, reading relative ones back from `now`."""
-    today = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    """Return the most exact period that `query` names, counted from `now`, in its zone."""
+    today = now.replace(hour=0, minute=0, second=0, microsecond=0)
     lowered = query.lower()
     for pattern, resolve in _EXPRESSIONS:
         if match := pattern.search(lowered):
             try:
                 return resolve({k: v for k, v in match.groupdict().items() if v}, today)
-            except ValueError:  # not a date after all, such as 31 February
+            except (ValueError, OverflowError):  # not a date after all, such as 31 February
                 continue
     return None
 
@@ -67,7 +67,7 @@ def _calendar(parts: dict[str, str], today: datetime) -> Period:
     """Resolve a day, a month or a year. With no year, take the latest that has begun."""
     month, day = _month_number(parts.get("month", "1")), int(parts.get("day", 1))
     latest_year = today.year - ((month, day) > (today.month, today.day))
-    start = datetime(int(parts.get("year", latest_year)), month, day, tzinfo=UTC)
+    start = datetime(int(parts.get("year", latest_year)), month, day, tzinfo=today.tzinfo)
     unit = next(unit for unit in ("day", "month", "year") if unit in parts)
     return _unit_around(start, unit)
 

@@ -1,52 +1,92 @@
 """Filling the budget."""
 
 from ..note import note_of
-from . import block, tuning
-from .rank import Candidate
+from . import block, repeats, tuning
+from .lines import Lines
+from .matching import Candidate
 from .result import Hit, Recall, Request
 from .truth import Bundle
 
-_MAX_MISSES = 8
+_Entry = tuple[Candidate, str]
 
 
 class Packer:
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, lines: Lines) -> None:
+        self._request, self._lines = request, lines
         self._used = request.count(block.OPENING + block.CLOSING)
         self._said: set[str] = set()
+        self._stated: set[tuple[str | None, str]] = set()
         self._days: set[str] = set()
-        self._chosen: list[list[tuple[Candidate, str]]] = []
+        self._chosen: list[list[_Entry]] = []
 
-    def pack(self, standing: list[Bundle], relevant: list[Bundle]) -> Recall:
+    def pack(self, standing: list[Bundle], relevant: list[Bundle], confidence: float) -> Recall:
+        """`relevant` comes best first, and gets less of the budget the less the `confidence`."""
         budget = self._request.max_tokens
         self._fill(standing, min(budget, self._used + int(tuning.STANDING_SHARE * budget)))
-        self._fill(relevant, budget)
-        # A counter need not add up over lines, so the whole block has the last word.
-        while self._chosen:
-            chosen = [entry for entries in self._chosen for entry in entries]
-            text = block.render((candidate.record, line) for candidate, line in chosen)
-            if (tokens := self._request.count(text)) <= budget:
-                hits = sorted((_hit(c) for c, _ in chosen), key=lambda hit: -hit.score)
-                return Recall(text=text, tokens=tokens, hits=tuple(hits))
-            self._chosen.pop()
-        return Recall()
+        if relevant:
+            allowance = max(tuning.MIN_ALLOWANCE, int(confidence * budget))
+            limit = min(budget, self._used + allowance)
+            self._add_best(relevant[0], limit)
+            self._fill(sorted(relevant[1:], key=self._value, reverse=True), limit)
+        return self._rendered()
+
+    def _value(self, bundle: Bundle) -> float:
+        """Odds for each character: two likely short notes beat one likelier long one."""
+        first = bundle[0]
+        return first.score / self._lines.size(first.record)
 
     def _fill(self, bundles: list[Bundle], limit: int) -> None:
         misses = 0
         for bundle in bundles:
-            own = self._request.namespace
-            lines = {block.line(c.record, shared=c.record.namespace != own): c for c in bundle}
-            new = [(c, line) for line, c in lines.items() if line not in self._said]
-            days = {block.heading(c.record) for c, _ in new} - self._days
-            cost = sum(map(self._request.count, [*days, *(line for _, line in new)]))
-            if self._used + cost > limit:
-                if (misses := misses + 1) == _MAX_MISSES:
+            misses += not self._add(self._in_full(bundle), limit)
+            if misses == tuning.MAX_MISSES:
+                return
+
+    def _add_best(self, bundle: Bundle, limit: int) -> None:
+        if not self._add(self._in_full(bundle), limit):
+            best, *corrections = bundle
+            for line in self._lines.shortened(best.record):
+                if self._add([(best, line), *self._in_full(corrections)], limit):
                     return
-            elif new:
-                self._used += cost
-                self._days |= days
-                self._said.update(lines)
-                self._chosen.append(new)
+
+    def _in_full(self, bundle: Bundle) -> list[_Entry]:
+        return [(candidate, self._lines.full(candidate.record)) for candidate in bundle]
+
+    def _add(self, entries: list[_Entry], limit: int) -> bool:
+        """Add all that is new in `entries`, or none of it. False if it does not fit."""
+        new = {line: c for c, line in entries if not self._is_said(c, line)}
+        days = {block.heading(candidate.record) for candidate in new.values()} - self._days
+        cost = sum(map(self._request.count, [*days, *new]))
+        if new and self._used + cost > limit:
+            return False
+        self._used += cost
+        self._days |= days
+        self._said.update(new)
+        for candidate in new.values():
+            if candidate.record.kind == "fact":
+                self._stated |= repeats.stated_by(candidate.record)
+        if new:
+            self._chosen.append([(candidate, line) for line, candidate in new.items()])
+        return True
+
+    def _is_said(self, candidate: Candidate, line: str) -> bool:
+        note = candidate.record
+        if line in self._said:
+            return True
+        if not self._stated or note.kind == "fact":
+            return False
+        return (note.speaker, repeats.wording(note.text)) in self._stated and repeats.is_bare(note)
+
+    def _rendered(self) -> Recall:
+        # A counter need not add up over lines, so the whole block has the last word.
+        while self._chosen:
+            chosen = [entry for entries in self._chosen for entry in entries]
+            text = block.render((candidate.record, line) for candidate, line in chosen)
+            if (tokens := self._request.count(text)) <= self._request.max_tokens:
+                hits = sorted((_hit(c) for c, _ in chosen), key=lambda hit: -hit.score)
+                return Recall(text=text, tokens=tokens, hits=tuple(hits))
+            self._chosen.pop()
+        return Recall()
 
 
 def _hit(candidate: Candidate) -> Hit:

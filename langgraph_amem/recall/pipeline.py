@@ -1,49 +1,66 @@
 """Recall from end to end: search, expand, correct, pack."""
 
-from typing import TYPE_CHECKING, TypeAlias
-
 from ..record import Record
 from ..storage.backend import Where
 from ..storage.records import Records
-from ..text.words import clip, is_small_talk
-from . import truth, tuning
+from ..text.words import is_small_talk
+from . import abstention, truth, tuning
+from .excerpts import Excerpts
+from .lines import Lines
+from .matching import Candidate, Hidden
 from .pack import Packer
-from .rank import Candidate, rank
+from .query import Query, read_query
+from .rank import best_first, ranked
+from .repeats import without_repeats
+from .reranking import Reranker, rerank
 from .result import Recall, Request
 
-if TYPE_CHECKING:
-    from fastembed.rerank.cross_encoder import TextCrossEncoder
-    from langchain_core.documents import BaseDocumentCompressor
-
-Reranker: TypeAlias = "BaseDocumentCompressor | TextCrossEncoder"
+__all__ = ["Reranker", "recall"]
 
 
 def recall(records: Records, request: Request, reranker: "Reranker | None") -> Recall:
-    relevant = [c for c in _relevant(records, request) if not _is_visible(c.record, request)]
-    matched = {candidate.record.ref: candidate for candidate in relevant}
-    standing = [
-        matched.get(note.ref) or Candidate(note, 0.0, "standing")
+    scopes = [Where(namespace) for namespace in (request.namespace, *request.shared)]
+    query, confidence, relevant = None, 0.0, list[Candidate]()
+    if not is_small_talk(request.query):
+        query = read_query(records, scopes, request.query, request.now, request.recent)
+        relevant, confidence = _relevant(records, scopes, query, request)
+    excerpts = Excerpts(records, query)
+    lines = Lines(request, excerpts, relevant)
+    if reranker is not None and query and relevant:
+        texts = [lines.for_reranker(c.record) for c in relevant[: tuning.RERANKED]]
+        relevant = rerank(reranker, query.text, relevant, texts)
+        lines = Lines(request, excerpts, relevant)
+    return Packer(request, lines).pack(
+        truth.with_corrections(records, _standing(records, request, relevant)),
+        truth.with_corrections(records, relevant),
+        confidence,
+    )
+
+
+def _relevant(
+    records: Records, scopes: list[Where], query: Query, request: Request
+) -> tuple[list[Candidate], float]:
+    """The notes worth showing, best first, and the confidence in the best namespace."""
+    hidden = Hidden(lambda note: _is_visible(note, request), len(request.exclude))
+    relevant: list[Candidate] = []
+    for where in scopes:
+        candidates = ranked(records, where, query, hidden)
+        if confidence := abstention.confidence(candidates, query):
+            for candidate in candidates:
+                candidate.score *= confidence
+            relevant += [c for c in candidates if abstention.is_relevant(c, query)]
+    return best_first(without_repeats(relevant)), max((c.score for c in relevant), default=0.0)
+
+
+def _standing(records: Records, request: Request, relevant: list[Candidate]) -> list[Candidate]:
+    matched = {candidate.record.stamp: candidate for candidate in relevant}
+    return [
+        matched.get(note.stamp) or Candidate(note, 0.0, "standing")
         for namespace in (request.namespace, *request.shared)
         for note in truth.standing(records, namespace)
         # Others' facts are not about this user, so only what the team pinned stands.
         if (note.pinned or namespace == request.namespace) and not _is_visible(note, request)
     ]
-    return Packer(request).pack(
-        truth.with_corrections(records, standing), truth.with_corrections(records, relevant)
-    )
-
-
-def _relevant(records: Records, request: Request) -> list[Candidate]:
-    if is_small_talk(request.query):
-        return []
-    query = clip(request.query, 1_000)
-    vector = records.embedder.query(query).tolist()
-    relevant: list[Candidate] = []
-    for namespace in (request.namespace, *request.shared):
-        ranked = rank(records, Where(namespace), query, vector)
-        if ranked and ranked[0].score >= tuning.RELEVANT:
-            relevant += [c for c in ranked if c.score >= tuning.RELATIVE_FLOOR * ranked[0].score]
-    return sorted(relevant, key=lambda candidate: -candidate.score)
 
 
 def _is_visible(note: Record, request: Request) -> bool:

@@ -1,61 +1,65 @@
-"""Finding candidates and scoring them."""
+"""Scoring candidates by their odds of being needed."""
 
-from dataclasses import dataclass
+import math
+import re
+from datetime import UTC, datetime
 
-from ..record import Record
-from ..storage.backend import Search, Where
-from ..storage.records import Records, point_id
-from ..text.terms import query_terms
-from . import tuning
-from .result import Reason
+from .. import clock
+from ..storage.backend import Where
+from ..storage.records import Records
+from . import dates, tuning
+from .matching import Candidate, Hidden, find
+from .query import Query, read_query
+from .spreading import spread
 
-
-@dataclass(slots=True)
-class Candidate:
-    record: Record
-    score: float
-    reason: Reason = "matched"
-    via: str | None = None
+_FIRST_PERSON = re.compile(r"\b(?:I|i|[Mm][ye]|[Ww]e|[Oo]ur|us)\b")
+_DAY = 24 * 60 * clock.MINUTE
 
 
-def rank(records: Records, where: Where, query: str, vector: list[float]) -> list[Candidate]:
-    """The notes under `where` that the query reaches, best first. It never abstains."""
-    terms = query_terms(query)
-    dense, passages, *sparse = records.backend.search(
-        [Search(name, vector, where, tuning.POOL) for name in ("dense", "passages")]
-        + [Search(name, terms, where, tuning.POOL) for name in ("terms", "passage_terms") if terms]
+def rank(records: Records, where: Where, text: str, vector: list[float]) -> list[Candidate]:
+    """The notes under `where` that a search reaches, best first. It never abstains."""
+    query = read_query(records, [where], text, datetime.now(UTC), vector=vector)
+    return ranked(records, where, query, Hidden())
+
+
+def ranked(records: Records, where: Where, query: Query, hidden: Hidden) -> list[Candidate]:
+    found = find(records, where, query, hidden)
+    spread(records, found, hidden)
+    candidates = list(found.values())
+    odds = [_log_odds(candidate, query) for candidate in candidates]
+    best = max(odds, default=0.0)
+    for candidate, log_odds in zip(candidates, odds, strict=True):
+        candidate.score = math.exp(log_odds - best)
+    return best_first(candidates)
+
+
+def best_first(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda c: (-c.score, -c.record.at, -c.record.created))
+
+
+def _log_odds(candidate: Candidate, query: Query) -> float:
+    note = candidate.record
+    opening = note.text[: tuning.MAX_QUERY_CHARS]
+    # A fact is about its user even when it is worded in the third person.
+    personal = note.kind == "fact" or _FIRST_PERSON.search(opening) is not None
+    return (
+        tuning.MATCH_WEIGHT * candidate.match
+        + tuning.REACH_WEIGHT * max(candidate.match, candidate.flow)
+        + tuning.ANSWER_WEIGHT * candidate.answers
+        + tuning.LINK_WEIGHT * candidate.linked
+        + tuning.IDENTIFIER_WEIGHT * candidate.exact
+        + tuning.SPEAKER_WEIGHT * (note.speaker in query.speakers)
+        + tuning.PERIOD_WEIGHT * nearness(note.said_at, query.period)
+        + tuning.WHEN_WEIGHT * (query.asks_when and dates.mentions_time(opening))
+        + tuning.FIRST_PERSON_WEIGHT * personal
+        + tuning.OUTCOME_WEIGHT.get(note.outcome or "", 0.0)
     )
-    closeness = records.embedder.closeness
-    scores = {id_: max(0.0, closeness(cosine)) for id_, cosine in dense.items()}
-    for id_, cosine in passages.items():
-        scores[id_] = max(scores.get(id_, 0.0), tuning.PASSAGE_WEIGHT * closeness(cosine))
-    for matches, weight in zip(sparse, (1.0, tuning.PASSAGE_WEIGHT), strict=False):
-        best = max(matches.values(), default=1.0)
-        for id_, score in matches.items():
-            scores[id_] = scores.get(id_, 0.0) + weight * tuning.KEYWORD_WEIGHT * score / best
-    found = {i: Candidate(r, scores[i]) for i, r in records.read(scores).items() if r.is_note}
-    _spread(records, found)
-    for candidate in found.values():
-        candidate.score *= tuning.OUTCOME_WEIGHT.get(candidate.record.outcome or "", 1.0)
-    return sorted(found.values(), key=lambda c: (-c.score, -c.record.at, c.record.key))
 
 
-def _spread(records: Records, found: dict[str, Candidate]) -> None:
-    flows = []
-    for seed in sorted(found.values(), key=lambda c: -c.score)[: tuning.SEEDS]:
-        note = seed.record
-        unfinished = any(s.failed for s in note.steps) or (note.reply or "").endswith("?")
-        for link in note.links:
-            share = tuning.THREAD_FLOW if link.in_thread else tuning.LINK_FLOW * link.weight
-            share = tuning.UNFINISHED_FLOW if unfinished and link.kind == "next" else share
-            flows.append((point_id(note.namespace, link.to.key), seed.score * share, note.key))
-    for id_, record in records.read({id_ for id_, _, _ in flows} - found.keys()).items():
-        found[id_] = Candidate(record, 0.0)
-    best: dict[str, tuple[float, str]] = {}
-    for id_, flow, via in flows:
-        best[id_] = max(best.get(id_, (0.0, via)), (flow, via))
-    for id_, (flow, via) in best.items():
-        if candidate := found.get(id_):
-            if flow > candidate.score:
-                candidate.reason, candidate.via = "linked", via
-            candidate.score = max(candidate.score, flow) + min(candidate.score, flow) / 2
+def nearness(at: int, period: dates.Period | None) -> float:
+    """1 inside the period, fading to 0 on either side."""
+    if period is None:
+        return 0.0
+    early = (clock.to_micros(period.start) - at) / _DAY / tuning.DAYS_BEFORE
+    late = (at - clock.to_micros(period.end)) / _DAY / tuning.DAYS_AFTER
+    return 1.0 if early <= 0 and late < 0 else tuning.OUTSIDE_PERIOD * math.exp(-max(early, late))

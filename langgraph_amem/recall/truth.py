@@ -5,7 +5,7 @@ from ..storage import marks
 from ..storage.backend import Order, Where
 from ..storage.records import Records, record_of
 from . import tuning
-from .rank import Candidate
+from .matching import Candidate
 
 Bundle = list[Candidate]  # shown together or not at all
 

@@ -10,7 +10,7 @@ from ..embedding import Embedder
 from ..limits import as_unicode
 from ..record import Record
 from ..text.passages import PASSAGE_CHARS, split
-from ..text.terms import document_terms
+from ..text.terms import document_terms, speaker_terms
 from .backend import Vectors
 
 HEAD_CHARS = 1_000  # of a note's text, embedded on the turn's path
@@ -24,6 +24,7 @@ class Texts(NamedTuple):
     passages: Sequence[str] = ()
     terms: Sequence[str] = ()
     passage_terms: Sequence[str] = ()
+    speakers: Sequence[str] = ()
 
 
 def texts_at(value: str, paths: Iterable[str]) -> list[str]:
@@ -46,7 +47,8 @@ def texts_of(record: Record) -> Texts:
     if described:  # a vector of its own, so poor descriptors never hide the note's words
         dense = [*dense, f"{said[:PASSAGE_CHARS]}\n{described}"]
     terms = [*split(said), described]
-    return Texts(dense, _spread(passages) if record.deep else (), terms, passages)
+    speakers = [record.speaker] if record.speaker else []
+    return Texts(dense, _spread(passages) if record.deep else (), terms, passages, speakers)
 
 
 def same_texts(old: Record, new: Record) -> bool:
@@ -81,7 +83,7 @@ def _vectors(texts: Texts, known: dict[str, list[float]]) -> Vectors:
     vectors: Vectors = {
         "dense": [known[text] for text in texts.dense],
         "passages": [known[text] for text in texts.passages],
-        "terms": document_terms(texts.terms),
+        "terms": document_terms(texts.terms) | speaker_terms(texts.speakers),
         "passage_terms": document_terms(texts.passage_terms),
     }
     return {name: vector for name, vector in vectors.items() if vector}

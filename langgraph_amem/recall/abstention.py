@@ -1,0 +1,40 @@
+"""Deciding whether the memory has anything to say, and how much."""
+
+import heapq
+
+from ..record import Record
+from ..text.terms import folded
+from . import tuning
+from .matching import Candidate
+from .query import Query
+from .rank import nearness
+
+
+def confidence(candidates: list[Candidate], query: Query) -> float:
+    """0 if the best matches are no better than chance, rising to 1."""
+    if any(c.exact or _is_asked_for_by_date(c, query) for c in candidates):
+        return 1.0
+    best = heapq.nlargest(tuning.EVIDENCE_NOTES, candidates, key=lambda c: c.match)
+    evidence = max(
+        (c.closeness + tuning.COVERAGE_EVIDENCE * _coverage(c.record, query) for c in best),
+        default=0.0,
+    )
+    evidence += tuning.PERSONAL_EVIDENCE * query.personal
+    chance = tuning.CHANCE_EVIDENCE + tuning.CROWD_EVIDENCE * min(1, len(candidates) / tuning.POOL)
+    return min(1.0, max(0.0, (evidence - chance) / tuning.SURE_MARGIN))
+
+
+def is_relevant(candidate: Candidate, query: Query) -> bool:
+    reach = max(candidate.match, candidate.flow, tuning.LINK_REACH * candidate.linked)
+    return reach >= tuning.MIN_REACH or _is_asked_for_by_date(candidate, query)
+
+
+def _is_asked_for_by_date(candidate: Candidate, query: Query) -> bool:
+    """A query such as "what did I tell you yesterday?" resembles none of its answers."""
+    return query.personal and nearness(candidate.record.said_at, query.period) == 1
+
+
+def _coverage(note: Record, query: Query) -> float:
+    steps = (f"{step.tool} {step.arguments} {step.result}" for step in note.steps)
+    text = folded(" ".join([note.text, note.reply or "", note.descriptors.text, *steps]))
+    return sum(cue in text for cue in query.cues) / max(1, len(query.cues))

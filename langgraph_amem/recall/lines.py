@@ -1,0 +1,68 @@
+"""How much of each note is shown."""
+
+import heapq
+from collections.abc import Iterator
+
+from ..record import Record
+from ..text.passages import PASSAGE_CHARS
+from . import block, tuning
+from .excerpts import Excerpts
+from .matching import Candidate
+from .result import Request
+
+
+class Lines:
+    """A message goes in whole if it can. A long reply is quoted only where it matters."""
+
+    def __init__(self, request: Request, excerpts: Excerpts, relevant: list[Candidate]) -> None:
+        self._namespace, self._excerpts = request.namespace, excerpts
+        self._whole_chars = max(
+            tuning.MIN_WHOLE_CHARS, tuning.WHOLE_CHARS_PER_TOKEN * request.max_tokens
+        )
+        self._quoted = {c.record.ref for c in _worth_quoting(relevant, request.max_tokens)}
+
+    def size(self, note: Record) -> int:
+        """About how many characters its text takes, without the work of cutting it."""
+        shown = len(note.text) if len(note.text) <= self._whole_chars else PASSAGE_CHARS
+        return shown + tuning.LINE_OVERHEAD_CHARS
+
+    def full(self, note: Record) -> str:
+        whole = len(note.text) <= self._whole_chars
+        text = note.text if whole else self._excerpts.of(note, note.text)
+        return self._line(note, text, self._reply(note, PASSAGE_CHARS))
+
+    def shortened(self, note: Record) -> Iterator[str]:
+        """Ever shorter lines, for a note that is too good to leave out."""
+        for width in (PASSAGE_CHARS, *tuning.SHRUNK_CHARS):
+            # Half a fact may be false.
+            text = note.text if note.kind == "fact" else self._excerpts.of(note, note.text, width)
+            yield self._line(note, text, self._reply(note, width))
+        yield self._line(note, text, None)
+
+    def for_reranker(self, note: Record) -> str:
+        reply = note.reply and self._excerpts.of(note, note.reply)
+        return self._line(note, self._excerpts.of(note, note.text), reply)
+
+    def _reply(self, note: Record, width: int) -> str | None:
+        if note.reply and (not _has_long_reply(note) or note.ref in self._quoted):
+            return self._excerpts.of(note, note.reply, width)
+        return None
+
+    def _line(self, note: Record, text: str, reply: str | None) -> str:
+        return block.line(note, text, reply, shared=note.namespace != self._namespace)
+
+
+def _worth_quoting(relevant: list[Candidate], budget: int) -> list[Candidate]:
+    """The best note, those with a verdict on their reply, and the replies that match best."""
+    long = [candidate for candidate in relevant if _has_long_reply(candidate.record)]
+    matching = [c for c in long if c.reply_match >= tuning.EXCERPT_MATCH]
+    count = max(1, budget // tuning.TOKENS_PER_EXCERPT)
+    return [
+        *relevant[:1],
+        *(candidate for candidate in long if candidate.record.outcome),
+        *heapq.nlargest(count, matching, key=lambda candidate: candidate.reply_match),
+    ]
+
+
+def _has_long_reply(note: Record) -> bool:
+    return len(note.reply or "") > tuning.MAX_REPLY_CHARS

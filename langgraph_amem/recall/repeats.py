@@ -1,0 +1,47 @@
+"""Saying each thing once."""
+
+from ..record import Record
+from ..text.words import stems
+from . import tuning
+from .matching import Candidate
+
+
+def without_repeats(candidates: list[Candidate]) -> list[Candidate]:
+    """Of notes that say the same, keep the latest, at the best of their scores.
+
+    The latest, because "I love olives" said again after "I hate olives" is news.
+    """
+    groups: dict[object, list[Candidate]] = {}
+    for candidate in sorted(candidates, key=lambda c: (-c.record.said_at, -c.record.created)):
+        note = candidate.record
+        identity = note.kind, note.speaker, wording(note.text), note.steps, note.outcome
+        group = groups.setdefault((*identity, note.comment, note.superseded_by), [])
+        replies = (kept.record.reply or "" for kept in group)
+        if not group or (len(group) < tuning.MAX_REPEATS and reply_adds(note, *replies)):
+            group.append(candidate)
+        else:
+            group[0].score = max(group[0].score, candidate.score)
+    return [candidate for group in groups.values() for candidate in group]
+
+
+def wording(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip(".!。！")
+
+
+def stated_by(fact: Record) -> set[tuple[str | None, str]]:
+    """The messages that a fact makes needless, each with its speaker."""
+    texts = (fact.text, *(support.quote for support in fact.supports))
+    return {(fact.speaker, wording(text)) for text in texts}
+
+
+def is_bare(note: Record) -> bool:
+    """Whether an episode holds nothing of note but its text."""
+    return not (note.steps or note.outcome or note.pinned or reply_adds(note))
+
+
+def reply_adds(note: Record, *known: str) -> bool:
+    """Whether its reply is more than an acknowledgement, or than the `known` replies."""
+    if not note.reply or note.reply in known:
+        return False
+    needed = 1 if "?" in note.text else tuning.NEW_REPLY_WORDS
+    return len(stems(note.reply).difference(*map(stems, (note.text, *known)))) >= needed
