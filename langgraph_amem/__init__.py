@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         StoreLockedError,
     )
     from .evolution.tally import Status
+    from .inspector import serve_inspector
     from .note import Note, Revision, Step
     from .recall.result import Hit, Recall
     from .store.facade import AMemStore
@@ -38,6 +39,7 @@ __all__ = [
     "StoreLockedError",
     "memory_tools",
     "reindex",
+    "serve_inspector",
     "user_namespace",
 ]
 
@@ -49,6 +51,7 @@ _MODULES = {
     "agent.tools": ("memory_tools",),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "evolution.tally": ("Status",),
+    "inspector": ("serve_inspector",),
     "note": ("Note", "Revision", "Step"),
     "recall.result": ("Hit", "Recall"),
     "store.facade": ("AMemStore",),

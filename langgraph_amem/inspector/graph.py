@@ -1,0 +1,64 @@
+"""The notes around some chosen ones, and the edges among them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..note import note_of
+from ..record import Namespace, Record, Ref
+from ..storage.records import Records, point_id
+from . import views
+
+MAX_NODES = 18  # more, and the labels are too small to read; chosen notes are never dropped
+
+
+class Edge(NamedTuple):
+    source: Ref
+    target: Ref
+    kind: str
+
+
+def around(records: Records, namespace: Namespace, keys: Sequence[str], hops: int) -> views.Json:
+    """`omitted` counts the chosen notes' direct neighbours for which there was no room."""
+    ids = [point_id(namespace, key) for key in dict.fromkeys(keys)]
+    found = records.read(ids)
+    chosen = [found[id_] for id_ in ids if id_ in found and found[id_].is_note]
+    shown, frontier, omitted = {note.ref: note for note in chosen}, chosen, 0
+    for hop in range(hops):
+        room = max(0, MAX_NODES - len(shown))
+        nearby = [note for note in _neighbours(records, frontier) if note.ref not in shown]
+        frontier = nearby[:room]
+        shown |= {note.ref: note for note in frontier}
+        if hop == 0:
+            omitted = len(nearby) - len(frontier)
+    edges = dict.fromkeys(edge for note in shown.values() for edge in _edges(note))
+    return {
+        "nodes": [views.summary(note_of(note)) for note in shown.values()],
+        "edges": [
+            {"source": edge.source.key, "target": edge.target.key, "kind": edge.kind}
+            for edge in edges
+            if edge.source in shown and edge.target in shown
+        ],
+        "omitted": omitted,
+    }
+
+
+def _neighbours(records: Records, notes: list[Record]) -> list[Record]:
+    if not notes:
+        return []
+    ends = [ref for note in notes for edge in _edges(note) for ref in (edge.source, edge.target)]
+    found = records.follow(notes[0].namespace, ends)
+    replaced = [old for note in notes for old in views.replaced_by(records, note)]
+    ordered = (*replaced, *(found[ref] for ref in ends if ref in found))
+    return list({note.ref: note for note in ordered}.values())
+
+
+def _edges(note: Record) -> Iterator[Edge]:
+    """Most telling first. Both ends of a link give the same edge."""
+    if winner := note.superseded_by:
+        yield Edge(note.ref, winner, "superseded")
+    yield from (Edge(note.ref, fact, "source") for fact in note.facts)
+    yield from (Edge(support.episode, note.ref, "source") for support in note.supports)
+    for link in sorted(note.links, key=lambda link: (not link.in_thread, -link.weight)):
+        forward = link.kind == "next" if link.in_thread else note.key < link.to.key
+        source, target = (note.ref, link.to) if forward else (link.to, note.ref)
+        yield Edge(source, target, "thread" if link.in_thread else link.kind)

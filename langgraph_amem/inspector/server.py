@@ -1,0 +1,196 @@
+"""The HTTP server: who may ask, and what every answer carries."""
+
+import json
+import sys
+import threading
+from email.message import Message
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import resources
+from socketserver import TCPServer
+from typing import Any, NamedTuple, Self
+
+from ..errors import AMemError
+from ..store.facade import AMemStore
+from .api import ROUTES
+from .params import Params, Refusal
+
+_ADDRESS = "127.0.0.1"
+_LOCAL_NAMES = (_ADDRESS, "localhost")
+_MAX_PORT = 65_535
+_POLL_SECONDS = 0.05  # how long close() may wait for the accepting thread
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+# Not from `mimetypes`: the Windows registry can call a script text/plain.
+_MEDIA_TYPES = {
+    "css": "text/css",
+    "html": "text/html",
+    "js": "text/javascript",
+    "mjs": "text/javascript",
+    "svg": "image/svg+xml",
+}
+
+
+class Inspector:
+    """A running inspector, at `url`. Closing it leaves the store open."""
+
+    def __init__(self, server: "_Server") -> None:
+        self.url = f"http://{_ADDRESS}:{server.server_address[1]}/"
+        self._server = server
+        threading.Thread(
+            target=server.serve_forever, args=(_POLL_SECONDS,), name="amem-inspector", daemon=True
+        ).start()
+
+    def close(self) -> None:
+        """Stop serving and free the port."""
+        self._server.closed = True
+        self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Inspector({self.url!r})"
+
+
+def serve_inspector(store: AMemStore, *, port: int = 0) -> Inspector:
+    """Serve a read-only page about `store` on 127.0.0.1, from a daemon thread.
+
+    Args:
+        port: By default, any free one.
+    """
+    if not isinstance(store, AMemStore):
+        raise TypeError(f"The inspector needs an AMemStore, not {type(store).__name__}.")
+    if isinstance(port, bool) or not isinstance(port, int) or not 0 <= port <= _MAX_PORT:
+        raise ValueError(f"port must be a whole number from 0 to {_MAX_PORT}, not {port!r:.80}.")
+    files = _static_files()
+    try:
+        return Inspector(_Server(store, files, port))
+    except OSError as error:
+        raise AMemError(
+            f"The inspector cannot listen on {_ADDRESS}:{port}: {error.strerror}. "
+            "Choose another port, or 0 for any free one."
+        ) from error
+
+
+class _Reply(NamedTuple):
+    status: int
+    media_type: str
+    body: bytes
+
+
+class _Server(ThreadingHTTPServer):
+    allow_reuse_address = sys.platform != "win32"  # there it would share a busy port
+    request_queue_size = 64  # the page asks for all its modules at once
+
+    def __init__(self, store: AMemStore, files: dict[str, _Reply], port: int) -> None:
+        self.store, self.files, self.closed = store, files, False
+        super().__init__((_ADDRESS, port), _Handler)
+
+    def server_bind(self) -> None:
+        TCPServer.server_bind(self)  # without HTTPServer's DNS look-up
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # The page hangs up on a request whose answer it no longer wants.
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 30  # browsers open spare connections and leave them idle
+
+    def do_GET(self) -> None:
+        try:
+            reply = self._answer()
+        except Refusal as refusal:
+            reply = _error(refusal.status, str(refusal))
+        except AMemError as error:
+            reply = _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        except Exception as error:
+            message = f"{type(error).__name__} in the server. Its standard error has the details."
+            self._send(_error(HTTPStatus.INTERNAL_SERVER_ERROR, message))
+            raise
+        self._send(reply)
+
+    do_HEAD = do_GET
+
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        """The base class's own refusals, which would echo the request as HTML."""
+        if code == HTTPStatus.NOT_IMPLEMENTED:
+            self._send(_error(HTTPStatus.METHOD_NOT_ALLOWED, "The inspector is read-only."))
+        else:
+            self._send(_error(code, f"{HTTPStatus(code).phrase}."))
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Nothing is logged: request lines hold user ids and queries."""
+
+    def _answer(self) -> _Reply:
+        _check_caller(self.headers)
+        if self.server.closed:  # a connection can outlive the listening socket
+            raise Refusal("The inspector is closed.", HTTPStatus.SERVICE_UNAVAILABLE)
+        path, _, query = self.path.partition("?")
+        if route := ROUTES.get(path):
+            return _json(HTTPStatus.OK, route(self.server.store, Params(query)))
+        if file := self.server.files.get("/index.html" if path == "/" else path):
+            return file
+        raise Refusal("There is no such page.", HTTPStatus.NOT_FOUND)
+
+    def _send(self, reply: _Reply) -> None:
+        self.send_response(reply.status)
+        self.send_header("Allow", "GET, HEAD")
+        self.send_header("Content-Type", f"{reply.media_type}; charset=utf-8")
+        self.send_header("Content-Length", str(len(reply.body)))
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(reply.body)
+
+
+def _check_caller(headers: Message) -> None:
+    """Keep out other sites' pages, even one whose name now resolves to loopback."""
+    hosts = headers.get_all("Host", [])
+    name, _, port = hosts[0].lower().partition(":") if len(hosts) == 1 else ("", "", "")
+    # Any port passes, as an SSH tunnel may change it.
+    if name not in _LOCAL_NAMES or (port and not port.isdecimal()):
+        raise Refusal("Open the inspector as 127.0.0.1 or localhost.", HTTPStatus.FORBIDDEN)
+    same_origin = headers.get("Origin") in (None, f"http://{hosts[0]}")
+    if not same_origin or headers.get("Sec-Fetch-Site") not in (None, "none", "same-origin"):
+        raise Refusal(
+            "Requests from other sites are refused. Paste the address into the address bar.",
+            HTTPStatus.FORBIDDEN,
+        )
+
+
+def _static_files() -> dict[str, _Reply]:
+    """Read once, so that no request ever names a path on disk."""
+    root = resources.files(__package__) / "static"
+    return {
+        f"{prefix}/{file.name}": _Reply(HTTPStatus.OK, media_type, file.read_bytes())
+        for prefix, folder in (("", root), ("/vendor", root / "vendor"))
+        for file in folder.iterdir()
+        if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
+    }
+
+
+def _json(status: int, body: object) -> _Reply:
+    return _Reply(status, "application/json", json.dumps(body).encode())
+
+
+def _error(status: int, message: str) -> _Reply:
+    return _json(status, {"error": message})

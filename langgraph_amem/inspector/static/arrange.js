@@ -1,0 +1,54 @@
+// Placing the nodes: a force layout, stretched to the pane's shape, with labels kept apart.
+
+const CELL = { width: 136, height: 66 }; // a node and its label
+const ROOM_PER_NODE = 1.7; // in cells
+const SEPARATING_ROUNDS = 120;
+const MAX_FORCE_NODES = 80; // beyond this, the force layout would freeze the page
+
+export function arrange(cy) {
+  const nodes = cy.nodes();
+  if (nodes.length < 2) return;
+  // Starting from rings and not at random, the same graph gets the same picture.
+  cy.layout({ name: "concentric", fit: false, minNodeSpacing: 60 }).run();
+  if (nodes.length <= MAX_FORCE_NODES) {
+    const forces = { idealEdgeLength: () => 70, nodeRepulsion: () => 40000, numIter: 400 };
+    cy.layout({ name: "cose", animate: false, fit: false, ...forces }).run();
+  }
+  const points = nodes.map((node) => ({ ...node.position() }));
+  const size = canvasSize(points.length, cy.width() / cy.height() || 1);
+  stretch(points, "x", size.width);
+  stretch(points, "y", size.height);
+  separate(points, size);
+  nodes.positions((_, index) => points[index]);
+}
+
+function canvasSize(count, aspect) {
+  const area = (count - 1) * CELL.width * CELL.height * ROOM_PER_NODE;
+  return { width: Math.sqrt(area * aspect), height: Math.sqrt(area / aspect) };
+}
+
+function stretch(points, axis, length) {
+  const values = points.map((point) => point[axis]);
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  for (const point of points) point[axis] = (length * (point[axis] - low)) / (high - low || 1);
+}
+
+function separate(points, { width, height }) {
+  for (let round = 0; round < SEPARATING_ROUNDS; round++) {
+    points.forEach((point, index) => {
+      for (let other = 0; other < index; other++) pushApart(point, points[other]);
+      point.x = Math.min(width, Math.max(0, point.x));
+      point.y = Math.min(height, Math.max(0, point.y));
+    });
+  }
+}
+
+function pushApart(a, b) {
+  const [dx, dy] = [(a.x - b.x) / CELL.width, (a.y - b.y) / CELL.height];
+  const distance = Math.max(Math.abs(dx), Math.abs(dy));
+  if (distance >= 1) return;
+  const [angle, push] = [Math.atan2(dy, dx), (1 - distance) / 2];
+  const [x, y] = [Math.cos(angle) * push * CELL.width, Math.sin(angle) * push * CELL.height];
+  Object.assign(a, { x: a.x + x, y: a.y + y });
+  Object.assign(b, { x: b.x - x, y: b.y - y });
+}
