@@ -2,7 +2,7 @@
 
 Nothing is atomic across points, so both sides check. An eraser first replaces the note with a
 tombstone and then clears its traces. A job first writes and then calls `recheck`. Whichever
-comes second sees the other's work.
+comes second sees the other's work. A job that dies between the two is mended by `prepare`.
 """
 
 import functools
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .. import clock
-from ..record import Namespace, Record, Ref
+from ..record import Job, Namespace, Record, Ref
 from ..storage.backend import Between, Where
 from ..storage.records import Change, Records
 from .edits import tombstone, without_traces
@@ -72,7 +72,34 @@ class Eraser:
                 self.finish(record)
             else:
                 self.clear_replaced(record)
-                self.recheck(record.namespace, (support.episode for support in record.supports))
+                self._mend(record)
+
+    def prepare(self, record: Record, job: Job) -> None:
+        """Before a job runs: wait for the one that it replaced, and mend an earlier attempt."""
+        if job.stale:
+            self.gate.wait(record.namespace)
+        if job.plan or (job.stage == "index" and record.deep):
+            with self.gate.hold(record.namespace):
+                self._mend(record)
+
+    def _mend(self, note: Record) -> None:
+        """Recheck what the note's job has written. Its plan no longer names an erased note."""
+        namespace, plan = note.namespace, note.job and note.job.plan
+        touched = [note, *self._records.mentioning(namespace, note.stamp)]
+        edits = [edit for record in touched for edit in record.edits if edit.cause == note.ref]
+        refs = {
+            *(link.to for link in note.links),
+            *(support.episode for support in note.supports),
+            *(edit.winner for edit in edits if edit.winner),
+            *(plan.sources if plan else ()),
+            *note.facts,
+        }
+        self.recheck(namespace, refs)
+        seen = {stamp for edit in edits for stamp in edit.stamps()}
+        if unplanned := seen - {ref.stamp for ref in (note.ref, *refs)}:
+            # Rare, and a stamp without its key can only be looked for.
+            for stamp in unplanned - {r.stamp for r in self._records.scan(Where(namespace))}:
+                self.clear(namespace, stamp)
 
     def clear_replaced(self, record: Record) -> None:
         for stamp in record.job.stale if record.job else ():

@@ -67,6 +67,8 @@ class Jobs:
         trivial = is_small_talk(note.text) and not note.steps
         consult = self._advisor is not None and job.use_llm and not trivial
         with self._eraser.gate.hold(note.namespace):
+            if not self._records.follow(note.namespace, [note.ref]):
+                return  # erased meanwhile, so no job would be left to mend a crash below
             self.settle_stated(deepened)
             links = statistics.thread_links(self._records, note)
             links += [] if consult else statistics.similarity_links(self._records, note)

@@ -15,8 +15,10 @@ class Lane:
         self._waiting: dict[Namespace, float] = {}  # in order, each with when it is ready
         self._busy: set[Namespace] = set()
         self._failures = 0
+        self._pauses = 0
         self._paused_until = 0.0
         self._stopped = False
+        self.stalled = False  # a probe failed too, and its job still waits
 
     @property
     def in_outage(self) -> bool:
@@ -58,18 +60,26 @@ class Lane:
             if delay is not None:
                 self._waiting.pop(namespace, None)
                 self._waiting[namespace] = time.monotonic() + delay
+            if not (self._waiting or self._busy):
+                self.stalled = False
             self._changed.notify_all()
 
     def service_answered(self) -> None:
-        self._failures = 0
+        with self._changed:
+            if self.in_outage:
+                self._changed.notify_all()
+            self._failures = self._pauses = 0
+            self._paused_until, self.stalled = 0.0, False
 
     def service_failed(self) -> None:
         with self._changed:
             self._failures += 1
-            if self.in_outage:
+            # Calls that were in flight together count as one, or a blip would earn a long pause.
+            if self.in_outage and time.monotonic() >= self._paused_until:
                 pauses = tuning.OUTAGE_PAUSE_SECONDS
-                step = min(self._failures - tuning.OUTAGE_FAILURES, len(pauses) - 1)
-                self._paused_until = time.monotonic() + pauses[step]
+                self._paused_until = time.monotonic() + pauses[min(self._pauses, len(pauses) - 1)]
+                self.stalled = self._pauses > 0
+                self._pauses += 1
 
     def stop(self) -> None:
         with self._changed:

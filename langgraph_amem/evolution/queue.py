@@ -25,7 +25,6 @@ class Queue:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._leases = not records.backend.exclusive
-        self._owner = new_stamp()
 
     def namespaces(self, stage: Stage) -> list[Namespace]:
         return self._records.namespaces(in_stage(stage))
@@ -42,18 +41,20 @@ class Queue:
         return self._records.backend.count(in_stage(*stages))
 
     def claim(self, record: Record, stage: Stage) -> Record | None:
+        owner = new_stamp()  # of this claim: a note's next stage may be claimed by this process too
+
         def take(job: Job) -> Job:
             free = job.stage == stage and job.due <= clock.now()
-            return self._leased(job) if free else job
+            return _extended(replace(job, owner=owner)) if free else job
 
         if not self._leases:
             return record
         claimed = self.edit(record, take)
         job = claimed and claimed.job
-        return claimed if job and job.stage == stage and job.owner == self._owner else None
+        return claimed if job and job.stage == stage and job.owner == owner else None
 
     def renew(self, record: Record) -> None:
-        self._edit_own(record, self._leased)
+        self._edit_own(record, _extended)
 
     def release(self, record: Record) -> None:
         self._edit_own(record, lambda job: replace(job, owner="", due=0))
@@ -73,16 +74,18 @@ class Queue:
         return self._records.update(record.namespace, record.ref, functools.partial(_job, edit))
 
     def _edit_own(self, record: Record, edit: Callable[[Job], Job]) -> None:
-        """By key, not by stamp: a tombstone inherits the lease."""
+        """By key, not by stamp: what replaces a note inherits its lease."""
+        owner = record.job and record.job.owner
 
         def if_own(old: Record | None) -> Record | None:
-            return _job(edit, old) if old and old.job and old.job.owner == self._owner else old
+            return _job(edit, old) if old and old.job and old.job.owner == owner else old
 
-        if self._leases:
+        if owner:
             self._records.change([Change(record.namespace, record.key, if_own)])
 
-    def _leased(self, job: Job) -> Job:
-        return replace(job, owner=self._owner, due=clock.after(tuning.LEASE_SECONDS))
+
+def _extended(job: Job) -> Job:
+    return replace(job, due=clock.after(tuning.LEASE_SECONDS))
 
 
 def _job(edit: Callable[[Job], Job], record: Record) -> Record:

@@ -24,6 +24,7 @@ from .tally import Status, Tally
 log = logging.getLogger("langgraph_amem")
 _MAX_ERROR_CHARS = 300
 _FLUSH_POLL_SECONDS = 0.1
+_Chore = tuple[float, Callable[[], object]]  # how often, and what
 
 
 class Worker:
@@ -38,8 +39,8 @@ class Worker:
 
     def start(self, evolve_threads: int, sweep_seconds: float) -> None:
         """With no threads, only the upkeep runs and jobs are left to other processes."""
-        chores = [(tuning.TICK_SECONDS, self._records.backend.sync)]
-        chores.append((sweep_seconds, self._sweep))
+        chores: list[_Chore] = [(tuning.TICK_SECONDS, self._records.backend.sync)]
+        chores.append((sweep_seconds, self._eraser.sweep))
         if evolve_threads:
             # Work that needs no LLM has a lane of its own, so that an outage does not hold it up.
             self._lanes = {"index": Lane(), "evolve": Lane()}
@@ -50,7 +51,7 @@ class Worker:
             chores.append((tuning.SWEEP_SECONDS, self._adopt_old_drafts))
             if not self._records.backend.exclusive:
                 chores.append((tuning.TICK_SECONDS, self._look_for_work))
-                leases = [(tuning.LEASE_SECONDS / 3, self._renew_leases)]
+                leases: list[_Chore] = [(tuning.LEASE_SECONDS / 3, self._renew_leases)]
                 self._threads.append(start_thread("leases", lambda: self._repeat(leases)))
         self._threads.append(start_thread("upkeep", lambda: self._repeat(chores)))
 
@@ -88,7 +89,7 @@ class Worker:
         """Whether waiting for the jobs could last for ever."""
         if not self._lanes:
             return self._records.backend.exclusive
-        return any(lane.in_outage for lane in self._lanes.values())
+        return any(lane.stalled for lane in self._lanes.values())
 
     def stop(self) -> None:
         self._stopping.set()
@@ -108,6 +109,7 @@ class Worker:
             try:
                 delay = self._serve_namespace(stage, namespace)
             except Exception as error:  # the thread must outlive the fault; the job is still there
+                lane.service_failed()  # or a full disk would cost an LLM call each second
                 self._report(error, "Background work could not reach the store")
             lane.give_back(namespace, delay)
             if delay is None:
@@ -135,6 +137,7 @@ class Worker:
     def _attempt(self, record: Record, job: Job) -> None:
         lane = self._lanes[job.stage]
         try:
+            self._eraser.prepare(record, job)
             self._jobs.run(record, job)
         except BackendError:
             raise
@@ -164,7 +167,7 @@ class Worker:
 
         def delay(old: Job) -> Job:
             delayed = replace(old, stage=stage, due=due, owner="", attempts=attempts, error=error)
-            return delayed if old.stage == job.stage else old
+            return delayed if (old.stage, old.owner) == (job.stage, job.owner) else old
 
         self._queue.edit(record, delay)
 
@@ -176,7 +179,7 @@ class Worker:
             log.warning("%s: %r", what, text, exc_info=log.isEnabledFor(logging.DEBUG))
         return text
 
-    def _repeat(self, chores: list[tuple[float, Callable[[], None]]]) -> None:
+    def _repeat(self, chores: list[_Chore]) -> None:
         due = [time.monotonic() + interval for interval, _ in chores]
         while not self._stopping.wait(max(0.0, min(due) - time.monotonic())):
             index = due.index(min(due))
@@ -186,9 +189,6 @@ class Worker:
             except Exception as error:  # as in `_serve`
                 self._report(error, "Upkeep of the store failed")
             due[index] = time.monotonic() + interval
-
-    def _sweep(self) -> None:
-        self._eraser.sweep()
 
     def _look_for_work(self) -> None:
         for stage in self._lanes:

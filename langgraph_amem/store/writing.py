@@ -176,6 +176,8 @@ def _overwrite(new: Record) -> Change:
         job = new.job
         if stale := stale_stamps(old):
             job = replace(job or Job("index", new.updated), stale=stale)
+            if old.job and old.job.owner:  # as a tombstone does: that worker may yet write a trace
+                job = replace(job, owner=old.job.owner, due=old.job.due)
         if not live:
             return replace(new, job=job)
         return replace(new, job=job, created=old.created, pinned=old.pinned and new.is_note)
