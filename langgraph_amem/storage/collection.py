@@ -5,6 +5,7 @@ Clients address the collection behind it: one left running on the old embedder t
 instead of writing wrong vectors.
 """
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -124,16 +125,28 @@ class Collection:
     @contextmanager
     def successor(self, profile: Profile) -> Iterator[str]:
         """An empty collection with the same settings, which takes over if the block completes."""
-        generation = int(self.physical.rpartition("-v")[2])
-        successor = f"{self._name}-v{generation + 1}"
-        for leftover in (f"{self._name}-v{generation - 1}", successor):  # of an interrupted run
-            if self._exists(leftover) and self._is_ours(leftover):
-                self._connection.call("delete_collection", collection_name=leftover)
+        if self.physical == self._name:
+            raise StoreFormatError(
+                f"{self._place} is not an alias, so it cannot be switched. Give it an alias, and "
+                "pass that as collection=."
+            )
+        self.drop_leftovers()
+        successor = self._generation(+1)
         self._create(successor, profile, {**self._settings(), **self._options})
         yield successor
         self._point_alias_at(successor)
         self._connection.call("delete_collection", collection_name=self.physical)
         self.physical = successor
+
+    def drop_leftovers(self) -> None:
+        """Delete the copy that an interrupted `reindex` left on either side of its switch."""
+        for leftover in (self._generation(-1), self._generation(+1)):
+            if self._exists(leftover) and self._is_ours(leftover) and self._find() == self.physical:
+                self._connection.call("delete_collection", collection_name=leftover)
+
+    def _generation(self, step: int) -> str:
+        numbered = re.fullmatch(rf"{re.escape(self._name)}-v(\d+)", self.physical)
+        return f"{self._name}-v{(int(numbered[1]) if numbered else 0) + step}"
 
     def _settings(self) -> dict[str, Any]:
         config = self._info.config

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-from urllib.parse import urlsplit
 
 import grpc
 from qdrant_client import QdrantClient, models
@@ -19,9 +18,20 @@ from ..errors import BackendError, StoreFormatError
 
 OLDEST_SERVER = (1, 19)  # the first to scope IDF by a filter
 RETRY_PAUSES = (0.05, 0.25, 1.0)
+# A server that answers is up: its cluster needs some seconds to replace a node, or it is busy.
+BUSY_PAUSES = (*RETRY_PAUSES, 2.0, 4.0, 8.0)
 _TIMEOUT_SECONDS = 15
+_RETRY_WINDOW_SECONDS = 25  # so a server that hangs costs two timeouts, not one for each pause
+_ADVICE = {
+    401: "Check api_key.",
+    403: "Check api_key.",
+    404: "If the store was reindexed or deleted, open it again.",
+}
 _TRANSIENT_STATUS = {408, 429, 500, 502, 503, 504}
-_TRANSIENT_GRPC = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "INTERNAL"}
+_GRPC_PAUSES = {
+    **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED"), RETRY_PAUSES),
+    **dict.fromkeys(("RESOURCE_EXHAUSTED", "INTERNAL"), BUSY_PAUSES),
+}
 _FAILURES = (
     ResponseHandlingException,
     UnexpectedResponse,
@@ -63,14 +73,16 @@ class Connection:
             )
 
     def call(self, method: str, **arguments: Any) -> Any:
-        return self._retrying(lambda _: getattr(self._client, method)(**arguments))
+        return self._retrying(lambda: getattr(self._client, method)(**arguments))
 
     def write(self, method: str, **arguments: Any) -> None:
         """Conditions hold only if all replicas apply writes in one order, set by a leader."""
 
-        def attempt(retry: int) -> None:
-            # "Strong" needs the shard's permanent leader; "medium" elects another if it is down.
-            ordering = models.WriteOrdering.MEDIUM if retry else models.WriteOrdering.STRONG
+        # The highest live replica leads. "Strong" insists on the highest even when it is down, and
+        # a mix of the two would have two leaders while that one recovers.
+        ordering = models.WriteOrdering.MEDIUM
+
+        def attempt() -> None:
             results = getattr(self._client, method)(**arguments, wait=True, ordering=ordering)
             for result in results if isinstance(results, list) else [results]:
                 if result.status == models.UpdateStatus.WAIT_TIMEOUT:
@@ -78,24 +90,26 @@ class Connection:
 
         self._retrying(attempt)
 
-    def _retrying(self, attempt: Callable[[int], Any]) -> Any:
-        retry = 0
+    def _retrying(self, attempt: Callable[[], Any]) -> Any:
+        retry, deadline = 0, time.monotonic() + _RETRY_WINDOW_SECONDS
         while True:
             try:
                 with self._lock:
-                    return attempt(retry)
+                    return attempt()
             except _FAILURES as error:
-                if retry == len(RETRY_PAUSES) or not _is_transient(error):
-                    # No chaining: the original's text has not been cleared of the key.
-                    raise BackendError(self._describe(error)) from None
-            time.sleep(RETRY_PAUSES[retry])
+                pauses, failure = _pauses(error), self._describe(error)
+            if retry >= len(pauses) or time.monotonic() + pauses[retry] > deadline:
+                raise BackendError(failure)  # not chained: the original may quote the key
+            time.sleep(pauses[retry])
             retry += 1
 
     def _describe(self, error: Exception) -> str:
         cause, advice = str(error), "Check that it is running and reachable."
         if isinstance(error, UnexpectedResponse):
             cause = f"HTTP {error.status_code} {error.content.decode(errors='replace')}"
-            advice = "Check api_key." if error.status_code in (401, 403) else ""
+            advice = _ADVICE.get(error.status_code or 0, "")
+        elif isinstance(error, ResourceExhaustedResponse):
+            cause, advice = f"HTTP 429 {error}", "Raise its rate limit, or send less."
         if self._secret:
             cause = cause.replace(self._secret, "***")
         return f"Qdrant at {self.place} failed: {cause[:400]}. {advice}".strip()
@@ -105,14 +119,14 @@ class Connection:
             self._client.close()
 
 
-def _is_transient(error: Exception) -> bool:
+def _pauses(error: Exception) -> tuple[float, ...]:
+    """The pause before each retry that this failure deserves."""
     if isinstance(error, UnexpectedResponse):
-        return error.status_code in _TRANSIENT_STATUS
+        return BUSY_PAUSES if error.status_code in _TRANSIENT_STATUS else ()
     if isinstance(error, grpc.RpcError):
-        return error.code().name in _TRANSIENT_GRPC
-    return True
+        return _GRPC_PAUSES.get(error.code().name, ())
+    return BUSY_PAUSES if isinstance(error, ResourceExhaustedResponse) else RETRY_PAUSES
 
 
 def _without_credentials(url: str) -> str:
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+    return re.sub(r"^(\w+://)?.*@", r"\1", url).partition("?")[0]

@@ -47,14 +47,15 @@ class ServerBackend:
     def _read(self, ids: list[str], vectors: bool) -> list[Point]:
         if not self._collection.replicated:
             return [_point(each) for each in self._call("retrieve", ids=ids, with_vectors=vectors)]
-        # A majority read omits a point while replicas differ on it, which must not pass for gone.
-        majority = models.ReadConsistencyType.MAJORITY
+        # "Majority" asks every replica, and so fails while one is down; "quorum" asks over half.
+        # It omits a point while they differ on it, which must not pass for gone.
+        quorum = models.ReadConsistencyType.QUORUM
         found: dict[str, Point] = {}
         for pause in _SETTLE_PAUSES:
-            agreed = self._call("retrieve", ids=ids, with_vectors=vectors, consistency=majority)
+            agreed = self._call("retrieve", ids=ids, with_vectors=vectors, consistency=quorum)
             found.update({point.id: point for point in map(_point, agreed)})
             if ids := [each for each in ids if each not in found]:
-                present = self._call("retrieve", ids=ids, with_payload=False, consistency=majority)
+                present = self._call("retrieve", ids=ids, with_payload=False, consistency=quorum)
                 ids = [str(each.id) for each in present]
             if not ids:
                 return list(found.values())
@@ -107,7 +108,8 @@ class ServerBackend:
         self.profile = profile
 
     def compact(self) -> None:
-        """Nothing to do: the server's own optimiser rewrites its segments."""
+        """The server's optimiser rewrites its segments, but `forget` reaches no stray copy."""
+        self._collection.drop_leftovers()
 
     def sync(self) -> None:
         """Nothing to do: every write waited for the server."""
