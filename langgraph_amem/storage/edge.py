@@ -5,6 +5,7 @@ conditional and filtered writes do not survive a kill. Its calls hold the GIL, s
 costs no parallelism.
 """
 
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,6 +33,8 @@ from .folder import RESERVE_BYTES, Folder
 
 _COPY_PAGE = 256
 _BYTES_PER_POINT = 16_384  # a generous guess at a point's vectors, payload and log entry
+# No permission, memory, file handles or space: nothing is wrong with the store itself.
+_OUT_OF_RESOURCES = re.compile(r"(?:os error|code:) (?:1|11|12|13|23|24|28|30|122)\b")
 _Update = edge.UpdateOperation
 
 
@@ -48,10 +51,8 @@ class EdgeBackend:
         self._shard: edge.EdgeShard | None = None
         self._generation = 0
         self._unsynced = False
-        try:
+        with self._explaining():
             self._open(new_profile)
-        except OSError as error:
-            raise BackendError(f"Cannot open the store in {path}: {error}") from error
 
     def _open(self, new_profile: Callable[[], Profile] | None) -> None:
         folder = self._folder
@@ -66,10 +67,11 @@ class EdgeBackend:
             if marker and marker.generation:
                 folder.check(marker)
                 self.profile, self._generation = marker.embedder, marker.generation
-                folder.name_holder()
-                folder.write_marker(self.profile, self._generation)
-                folder.remove_shards_but(self._generation)
+                folder.unseal(marker)
                 self._shard = self._load()
+                on_failure.callback(self._shard.close)
+                folder.name_holder()
+                folder.remove_shards_but(self._generation)  # only now: the marker may be wrong
             elif new_profile:
                 folder.name_holder()
                 folder.write_marker(profile := new_profile(), 0)
@@ -81,24 +83,32 @@ class EdgeBackend:
     def _load(self) -> edge.EdgeShard:
         try:
             shard = edge.EdgeShard.load(str(self._folder.shard(self._generation)))
+            _ensure_indexes(shard)
         except BaseException as error:
             if not _is_from_edge(error):
                 raise
+            if "WouldBlock" in str(error):  # a forked child still has Qdrant's own lock
+                raise self._folder.locked() from error
+            if _OUT_OF_RESOURCES.search(str(error)):
+                raise OSError(str(error)) from error
             raise self._folder.damaged(str(error)) from error
-        _ensure_indexes(shard)
         return shard
 
     @contextmanager
     def _using(self) -> Iterator[edge.EdgeShard]:
-        with self._lock:
+        with self._lock, self._explaining():
             if self._shard is None:
                 raise closed_error()
-            try:
-                yield self._shard
-            except BaseException as error:
-                if not _is_from_edge(error):
-                    raise
-                raise BackendError(f"Qdrant failed in {self._folder.path}: {error}") from error
+            yield self._shard
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if not (isinstance(error, OSError) or _is_from_edge(error)):
+                raise
+            raise BackendError(f"Cannot use the store in {self._folder.path}: {error}") from error
 
     def read(self, ids: Sequence[str], *, vectors: bool = False) -> list[Point]:
         with self._using() as shard:
@@ -204,6 +214,7 @@ class EdgeBackend:
             if self._temporary:
                 finally_.callback(shutil.rmtree, self._folder.path, ignore_errors=True)
             finally_.callback(self._folder.unlock)
+            finally_.enter_context(self._explaining())
             shard.close()  # which flushes
             if not self._temporary and self._folder.shard(self._generation).exists():
                 self._folder.write_marker(self.profile, self._generation, sealed=True)

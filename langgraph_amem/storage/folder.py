@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import zlib
@@ -23,6 +24,8 @@ _HARMLESS = {_MARKER_DRAFT, _LOCK, _HOLDER, "lost+found", ".DS_Store", ".gitkeep
 # Qdrant writes through memory maps, where a full disk kills the process instead of raising.
 RESERVE_BYTES = 128 * 2**20
 _CHECKED_BYTES = 4096
+_PASSING = re.compile(r"^wal/|journal")  # files that Qdrant removes by itself
+_PREALLOCATED = ("page_", "chunk_")
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -33,6 +36,7 @@ class Marker(_Versioned, frozen=True):
     embedder: Profile
     generation: int  # 0 until the first shard is complete
     required: tuple[str, ...] = ()  # files that the shard never removes
+    sizes: dict[str, int] = {}  # of those among them that never shrink
     seal: dict[str, tuple[int, int]] = {}  # after a clean close, each file's size and checksum
 
 
@@ -69,9 +73,20 @@ class Folder:
             FORMAT,
             profile,
             generation,
-            required=tuple(name for name in files if not name.startswith("wal/")),
+            required=tuple(name for name in files if not _PASSING.search(name)),
+            sizes={
+                n: f.stat().st_size for n, f in files.items() if f.name.startswith(_PREALLOCATED)
+            },
             seal={name: _fingerprint(file) for name, file in files.items()} if sealed else {},
         )
+        self._save(marker)
+
+    def unseal(self, marker: Marker) -> None:
+        """The files are not listed afresh: after a kill, some may be temporary."""
+        if marker.seal:
+            self._save(msgspec.structs.replace(marker, seal={}))
+
+    def _save(self, marker: Marker) -> None:
         with (self.path / _MARKER_DRAFT).open("wb") as draft:
             draft.write(msgspec.json.encode(marker))
             draft.flush()
@@ -85,11 +100,14 @@ class Folder:
     def check(self, marker: Marker) -> None:
         """Look for damage first: Qdrant may open a broken shard as an empty one, and write."""
         files = self._files(marker.generation)
-        for name in (*marker.required, *marker.seal):
+        for name in (*marker.required, *marker.sizes, *marker.seal):
             if name not in files:
                 raise self.damaged(f"{name} is missing")
         if not any(name.startswith("wal/open-") for name in files):
             raise self.damaged("the write-ahead log is missing")
+        for name, size in marker.sizes.items():
+            if files[name].stat().st_size < size:
+                raise self.damaged(f"{name} is cut short")
         for name, fingerprint in marker.seal.items():
             if _fingerprint(files[name]) != fingerprint:
                 raise self.damaged(f"{name} changed after the store was closed")
@@ -110,12 +128,17 @@ class Folder:
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
-            holder = self.path / _HOLDER
-            who = holder.read_text() if holder.exists() else "another process"
-            raise StoreLockedError(
-                f"{self.path} is open in {who}. A folder serves one process at a time: stop "
-                "that one, or run a Qdrant server and pass url= to share a store."
-            ) from None
+            raise self.locked() from None
+
+    def locked(self) -> StoreLockedError:
+        try:
+            who = (self.path / _HOLDER).read_text()
+        except FileNotFoundError:
+            who = ""
+        return StoreLockedError(
+            f"{self.path} is open in {who or 'another process'}. A folder serves one process at "
+            "a time: stop that one, or run a Qdrant server and pass url= to share a store."
+        )
 
     def name_holder(self) -> None:
         (self.path / _HOLDER).write_text(f"process {os.getpid()} on {socket.gethostname()}")
