@@ -2,30 +2,43 @@
 
 import contextvars
 import functools
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import ExitStack
+from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import anyio
 from anyio import to_thread
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
 P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
 
 _lock = threading.Lock()
-_open_for_good = ExitStack()
-_portal: BlockingPortal | None = None
+_portals: dict[int, BlockingPortal] = {}  # by process, as a fork loses the loop's thread
 
 
 def run_async(function: Callable[[], Awaitable[T]]) -> T:
     """Run on one long-lived loop, as async HTTP clients bind to the first loop they meet."""
-    global _portal
     with _lock:
-        if _portal is None:
-            _portal = _open_for_good.enter_context(start_blocking_portal())
-    return _portal.call(function)
+        if os.getpid() not in _portals:
+            _portals[os.getpid()] = _start_portal()
+    return _portals[os.getpid()].call(function)
+
+
+def _start_portal() -> BlockingPortal:
+    """Not anyio's `start_blocking_portal`, whose clean-up would hang the interpreter's exit."""
+    started: Future[BlockingPortal] = Future()
+
+    async def serve() -> None:
+        async with BlockingPortal() as portal:
+            started.set_result(portal)
+            await portal.sleep_until_stopped()
+
+    start_thread("portal", lambda: anyio.run(serve))
+    return started.result()
 
 
 def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
