@@ -19,6 +19,9 @@ from .views import Json
 
 _LISTED = 50  # users and jobs; the page says how many more there are
 _MAX_BUDGET = 100_000
+# Beyond these the labels are too small to read. A recall's graph has half the room.
+_GRAPH_NOTES = 20
+_RECALL_GRAPH_NOTES = 12
 
 
 def _users(store: AMemStore, params: Params) -> Json:
@@ -53,7 +56,7 @@ def _note(store: AMemStore, params: Params) -> Json:
 
 
 def _graph(store: AMemStore, params: Params) -> Json:
-    return graph.around(_records(store), params.namespace(), params.texts("key"), hops=2)
+    return graph.around(_records(store), params.namespace(), params.texts("key"), _GRAPH_NOTES)
 
 
 def _recall(store: AMemStore, params: Params) -> Json:
@@ -71,7 +74,7 @@ def _recall(store: AMemStore, params: Params) -> Json:
         "tokens": recall.tokens,
         "budget": budget,
         "hits": hits,
-        "graph": graph.around(_records(store), namespace, on_paths, hops=1),
+        "graph": graph.around(_records(store), namespace, on_paths, _RECALL_GRAPH_NOTES),
     }
 
 

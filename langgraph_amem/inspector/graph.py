@@ -8,7 +8,7 @@ from ..record import Namespace, Record, Ref
 from ..storage.records import Records, point_id
 from . import views
 
-MAX_NODES = 18  # more, and the labels are too small to read; chosen notes are never dropped
+_HOPS = 2
 
 
 class Edge(NamedTuple):
@@ -17,19 +17,24 @@ class Edge(NamedTuple):
     kind: str
 
 
-def around(records: Records, namespace: Namespace, keys: Sequence[str], hops: int) -> views.Json:
-    """`omitted` counts the chosen notes' direct neighbours for which there was no room."""
+def around(records: Records, namespace: Namespace, keys: Sequence[str], size: int) -> views.Json:
+    """All the chosen notes, and their nearest neighbours until there are `size` notes.
+
+    `omitted` counts the direct neighbours for which there was no room.
+    """
     ids = [point_id(namespace, key) for key in dict.fromkeys(keys)]
     found = records.read(ids)
     chosen = [found[id_] for id_ in ids if id_ in found and found[id_].is_note]
     shown, frontier, omitted = {note.ref: note for note in chosen}, chosen, 0
-    for hop in range(hops):
-        room = max(0, MAX_NODES - len(shown))
+    for hop in range(_HOPS):
+        room = max(0, size - len(shown))
         nearby = [note for note in _neighbours(records, frontier) if note.ref not in shown]
         frontier = nearby[:room]
         shown |= {note.ref: note for note in frontier}
         if hop == 0:
             omitted = len(nearby) - len(frontier)
+        if len(shown) >= size:
+            break
     edges = dict.fromkeys(edge for note in shown.values() for edge in _edges(note))
     return {
         "nodes": [views.summary(note_of(note)) for note in shown.values()],

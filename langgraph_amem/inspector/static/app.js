@@ -13,7 +13,7 @@ import { watchWork } from "./work.js";
 const MAX_SELECTED = 12;
 const SHORTCUTS = { "/": "search", q: "query", u: "user", w: "work", r: "refresh" };
 
-const state = { ns: null, selected: [], recall: null };
+const state = { ns: null, selected: [], asked: null, recall: null };
 const timeline = new Timeline();
 const graph = new Graph(pick);
 const updateWork = watchWork((ns, key) => openUser(ns, [key]));
@@ -37,7 +37,7 @@ async function openUser(ns, keys = []) {
   select(keys);
   const [notes] = await Promise.all([timeline.load(ns), showUser(), runQuery()]);
   const untouched = state.ns === ns && state.selected.length === 0;
-  if (untouched && notes.length > 0) select([notes[0].key]);
+  if (untouched && notes.length > 0) select([notes[0].key], { showPaths: true });
 }
 
 async function showUser() {
@@ -55,11 +55,11 @@ function pick(key, event) {
   select(others.length < state.selected.length ? others : [...others, key].slice(-MAX_SELECTED));
 }
 
-function select(keys) {
+function select(keys, drawing) {
   state.selected = keys;
   history.replaceState(null, "", `#${encode({ ns: state.ns, key: keys })}`);
   loadNote();
-  drawGraph();
+  drawGraph(drawing);
 }
 
 async function loadNote() {
@@ -77,16 +77,16 @@ async function runQuery() {
   if (asked !== state.asked) return;
   state.recall = recall;
   showRecall(recall);
-  drawGraph({ newRecall: true });
+  drawGraph({ showPaths: true });
 }
 
 /** A recall's paths stay in view until a note outside them is selected. */
-async function drawGraph({ newRecall = false } = {}) {
+async function drawGraph({ showPaths = false } = {}) {
   const { ns, selected, recall } = state;
   timeline.highlight(selected, recall?.hits.map((hit) => hit.key));
   dismiss("graph");
   const drawn = (key) => recall.graph.nodes.some((node) => node.key === key);
-  if (recall?.hits.length > 0 && (newRecall || selected.every(drawn))) {
+  if (recall?.hits.length > 0 && (showPaths || selected.every(drawn))) {
     graph.show(recall.graph, selected, recall.hits);
   } else if (selected.length === 0) {
     graph.show({ nodes: [], edges: [], omitted: 0 }, []);

@@ -1,7 +1,8 @@
 // Placing the nodes: a force layout, stretched to the pane's shape, with labels kept apart.
 
-const CELL = { width: 136, height: 66 }; // a node and its label
-const ROOM_PER_NODE = 1.7; // in cells
+const CELL = { width: 144, height: 76 }; // a node and its label
+const DOT_OFFSET = 14; // from the cell's middle, away from the label
+const ROOM_PER_NODE = { least: 1.2, most: 3.2 }; // in cells
 const SEPARATING_ROUNDS = 120;
 const MAX_FORCE_NODES = 80; // beyond this, the force layout would freeze the page
 
@@ -15,15 +16,34 @@ export function arrange(cy) {
     cy.layout({ name: "cose", animate: false, fit: false, ...forces }).run();
   }
   const points = nodes.map((node) => ({ ...node.position() }));
-  const size = canvasSize(points.length, cy.width() / cy.height() || 1);
+  const size = canvasSize(points.length, cy);
   stretch(points, "x", size.width);
   stretch(points, "y", size.height);
   separate(points, size);
   nodes.positions((_, index) => points[index]);
+  turnLabels(nodes.filter(".note"));
 }
 
-function canvasSize(count, aspect) {
-  const area = (count - 1) * CELL.width * CELL.height * ROOM_PER_NODE;
+/** A label goes on the side with fewer edges, recall's paths counting most. */
+function turnLabels(notes) {
+  const pull = (node, edge) => {
+    const [here, there] = [node.position(), edge.connectedNodes().not(node).position()];
+    const steepness = Math.sin(Math.atan2(there.y - here.y, there.x - here.x));
+    return steepness * (edge.hasClass("lit") ? 3 : 1);
+  };
+  const downward = (node) => node.connectedEdges().reduce((sum, edge) => sum + pull(node, edge), 0);
+  const above = notes.filter((node) => downward(node) > 0);
+  above.addClass("label-above").shift("y", DOT_OFFSET);
+  notes.not(above).shift("y", -DOT_OFFSET);
+}
+
+/** The pane itself, unless the nodes would be crowded or lost in it. */
+function canvasSize(count, cy) {
+  const width = Math.max(CELL.width, cy.width() - CELL.width);
+  const height = Math.max(CELL.height, cy.height() - CELL.height);
+  const [aspect, cells] = [width / height, (count - 1) * CELL.width * CELL.height];
+  const { least, most } = ROOM_PER_NODE;
+  const area = Math.min(most * cells, Math.max(least * cells, width * height));
   return { width: Math.sqrt(area * aspect), height: Math.sqrt(area / aspect) };
 }
 

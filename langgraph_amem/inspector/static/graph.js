@@ -6,8 +6,8 @@ import { graphStyle } from "./graph-style.js";
 import { plural } from "./parts.js";
 import cytoscape from "./vendor/cytoscape.esm.min.mjs";
 
-const LABEL_CHARS = 44;
-const PADDING = 26;
+const LABEL_CHARS = 42;
+const PADDING = 18;
 const MAX_FITTED_ZOOM = 1.1;
 const QUERY = "query";
 
@@ -76,14 +76,20 @@ export class Graph {
       let [path, last] = [query, query];
       for (const node of hit.path.map((key) => nodes.get(key)).filter(Boolean)) {
         const always = last === query && standing.has(node.data("key"));
-        const step = last.edgesWith(node).filter(".lit");
-        const edge = step.nonempty() ? step : this.#connect(last, node, always ? "lit standing" : "lit");
+        const edge = this.#litEdge(last, node).toggleClass("standing", always);
         [path, last] = [path.union(edge).union(node), node];
       }
       path.removeClass("aside");
       nodes.get(hit.key)?.addClass("recalled");
       this.#paths.set(hit.key, path);
     }
+  }
+
+  /** It takes the place of the link that it follows. A correction stays in view beside it. */
+  #litEdge(source, target) {
+    source.edgesWith(target).not(".lit, .superseded").remove();
+    const drawn = source.edgesTo(target).filter(".lit");
+    return drawn.nonempty() ? drawn : this.#connect(source, target, "lit");
   }
 
   #connect(source, target, classes) {

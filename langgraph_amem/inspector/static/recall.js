@@ -1,10 +1,9 @@
 // The query box, its budget, and the block with the reason for each note.
 
 import { arrowKeys, byId, debounced, el, fill } from "./dom.js";
-import { badge, noteRow, number } from "./parts.js";
+import { badge, day, noteRow, number } from "./parts.js";
 
 const REASONS = {
-  matched: () => "matches the query",
   standing: () => "shown for any query",
   linked: (via) => `from “${via}”`,
   correction: (via) => `corrects “${via}”`,
@@ -53,7 +52,7 @@ function blockLine(line, position) {
 }
 
 function hitRow(hit, texts) {
-  const why = REASONS[hit.reason]?.(texts.get(hit.path.at(-2)) ?? "another note");
+  const why = REASONS[hit.reason]?.(texts.get(hit.path.at(-2)) ?? "another note") ?? day(hit.at);
   const score = hit.score > 0 && el("code", { title: "Score" }, hit.score.toFixed(2));
-  return noteRow(hit, badge(hit.reason, "lit"), el("span", { title: why ?? "" }, why), score);
+  return noteRow(hit, badge(hit.reason, hit.reason === "matched" ? "plain" : "lit"), el("span", { title: why }, why), score);
 }

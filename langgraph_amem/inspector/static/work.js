@@ -68,6 +68,7 @@ function showJobs({ status, jobs }, pick) {
     status.pending + status.failed === 0 && empty("Nothing is waiting, and nothing has failed."),
     section("Failed", list("failed"), status.failed > 0 && retry),
     section("Pending", list("pending")),
+    section("Last error", status.last_error && el("p.error", status.last_error)),
     section("Since this process opened the store", usage(status)),
   );
 }
@@ -91,6 +92,5 @@ function usage(status) {
     ["Tokens", `${number(status.input_tokens)} in, ${number(status.output_tokens)} out`],
     ["Rejected", `${plural(status.rejected, "part")} of proposals`],
     ["Errors", number(status.errors)],
-    ["Last error", status.last_error],
   ]);
 }
