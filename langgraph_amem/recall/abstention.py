@@ -2,8 +2,6 @@
 
 import heapq
 
-from ..record import Record
-from ..text.terms import folded
 from . import tuning
 from .matching import Candidate
 from .query import Query
@@ -15,17 +13,17 @@ def confidence(candidates: list[Candidate], query: Query) -> float:
     if any(c.exact or _is_asked_for_by_date(c, query) for c in candidates):
         return 1.0
     best = heapq.nlargest(tuning.EVIDENCE_NOTES, candidates, key=lambda c: c.match)
-    evidence = max(
-        (c.closeness + tuning.COVERAGE_EVIDENCE * _coverage(c.record, query) for c in best),
-        default=0.0,
-    )
+    evidence = max((_evidence(candidate, query) for candidate in best), default=0.0)
     evidence += tuning.PERSONAL_EVIDENCE * query.personal
+    evidence += tuning.SPEAKER_EVIDENCE * bool(query.speakers)
     chance = tuning.CHANCE_EVIDENCE + tuning.CROWD_EVIDENCE * min(1, len(candidates) / tuning.POOL)
     return min(1.0, max(0.0, (evidence - chance) / tuning.SURE_MARGIN))
 
 
 def is_relevant(candidate: Candidate, query: Query) -> bool:
     reach = max(candidate.match, candidate.flow, tuning.LINK_REACH * candidate.linked)
+    if reach and candidate.record.speaker in query.speakers:
+        return True
     return reach >= tuning.MIN_REACH or _is_asked_for_by_date(candidate, query)
 
 
@@ -34,7 +32,11 @@ def _is_asked_for_by_date(candidate: Candidate, query: Query) -> bool:
     return query.personal and nearness(candidate.record.said_at, query.period) == 1
 
 
-def _coverage(note: Record, query: Query) -> float:
+def _evidence(candidate: Candidate, query: Query) -> float:
+    note = candidate.record
     steps = (f"{step.tool} {step.arguments} {step.result}" for step in note.steps)
-    text = folded(" ".join([note.text, note.reply or "", note.descriptors.text, *steps]))
-    return sum(cue in text for cue in query.cues) / max(1, len(query.cues))
+    share = query.coverage(" ".join([note.text, note.reply or "", note.descriptors.text, *steps]))
+    has_all = share == 1 and len(query.cues) > 1
+    return candidate.closeness + (
+        tuning.ALL_WORDS_EVIDENCE if has_all else tuning.COVERAGE_EVIDENCE * share
+    )

@@ -31,7 +31,7 @@ class Excerpts:
         total = sum(weights.values()) or 1.0
         shares = [sum(w for cue, w in weights.items() if cue in each) / total for each in lowered]
         cosines = self._cosines(note, passages)
-        best = int(np.argmax(tuning.EXCERPT_CUE_WEIGHT * np.array(shares) + cosines))
+        best = int(np.argmax(np.add(shares, cosines)))
         present = [cue for cue in weights if cue in lowered[best]]
         centre = lowered[best].find(max(present, key=weights.__getitem__)) if present else 0
         start, end = _window(passages[best], centre, width)

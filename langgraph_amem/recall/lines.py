@@ -1,13 +1,12 @@
 """How much of each note is shown."""
 
-import heapq
 from collections.abc import Iterator
 
 from ..record import Record
 from ..text.passages import PASSAGE_CHARS
 from . import block, tuning
 from .excerpts import Excerpts
-from .matching import Candidate
+from .matching import Candidate, has_long_reply
 from .result import Request
 
 
@@ -19,7 +18,9 @@ class Lines:
         self._whole_chars = max(
             tuning.MIN_WHOLE_CHARS, tuning.WHOLE_CHARS_PER_TOKEN * request.max_tokens
         )
-        self._quoted = {c.record.ref for c in _worth_quoting(relevant, request.max_tokens)}
+        # An outcome is a verdict on the reply, and means little without it.
+        quoted = (*relevant[:1], *(c for c in relevant if c.by_reply or c.record.outcome))
+        self._quoted = {candidate.record.stamp for candidate in quoted}
 
     def size(self, note: Record) -> int:
         """About how many characters its text takes, without the work of cutting it."""
@@ -44,25 +45,9 @@ class Lines:
         return self._line(note, self._excerpts.of(note, note.text), reply)
 
     def _reply(self, note: Record, width: int) -> str | None:
-        if note.reply and (not _has_long_reply(note) or note.ref in self._quoted):
+        if note.reply and (not has_long_reply(note) or note.stamp in self._quoted):
             return self._excerpts.of(note, note.reply, width)
         return None
 
     def _line(self, note: Record, text: str, reply: str | None) -> str:
         return block.line(note, text, reply, shared=note.namespace != self._namespace)
-
-
-def _worth_quoting(relevant: list[Candidate], budget: int) -> list[Candidate]:
-    """The best note, those with a verdict on their reply, and the replies that match best."""
-    long = [candidate for candidate in relevant if _has_long_reply(candidate.record)]
-    matching = [c for c in long if c.reply_match >= tuning.EXCERPT_MATCH]
-    count = max(1, budget // tuning.TOKENS_PER_EXCERPT)
-    return [
-        *relevant[:1],
-        *(candidate for candidate in long if candidate.record.outcome),
-        *heapq.nlargest(count, matching, key=lambda candidate: candidate.reply_match),
-    ]
-
-
-def _has_long_reply(note: Record) -> bool:
-    return len(note.reply or "") > tuning.MAX_REPLY_CHARS

@@ -8,6 +8,7 @@ from .. import clock
 from ..record import Record
 from ..storage.backend import Between, Search, Where
 from ..storage.records import Records
+from ..text.passages import split
 from ..text.terms import exact_terms
 from . import tuning
 from .query import Query
@@ -24,9 +25,9 @@ class Candidate:
     via: str | None = None
     closeness: float = 0.0
     exact: bool = False  # it holds an identifier of the query
+    by_reply: bool = False  # its reply is what matched
     # Each of these is a share of the best match.
     match: float = 0.0
-    reply_match: float = 0.0
     flow: float = 0.0  # from a match nearby in its thread
     answers: float = 0.0  # from a match that it answers or retries
     linked: float = 0.0  # from a match that links to it
@@ -55,19 +56,43 @@ def find(records: Records, where: Where, query: Query, hidden: Hidden) -> dict[s
 
     own, replies = close("dense") | close("period"), close("passages")
     floor = max(tuning.UNRELATED, _floor(close("dense")))
-    own_words, reply_words = _shares(pool("terms")), _shares(pool("passage_terms"))
+    for id_, match in _matches(own, floor, pool("terms")).items():
+        found[id_].match = match
+    _credit_replies(found, _matches(replies, floor, pool("passage_terms")), query)
+    best = max([tuning.WEAKEST_BEST, *(candidate.match for candidate in found.values())])
+    exact, exact_reply = pool("exact"), _best(pool("exact_reply"), tuning.QUOTED_REPLIES)
     for id_, candidate in found.items():
-        said = _match(own.get(id_, 0.0) - floor, own_words.get(id_, 0.0))
-        candidate.reply_match = _match(replies.get(id_, 0.0) - floor, reply_words.get(id_, 0.0))
-        candidate.match = max(said, tuning.REPLY_WEIGHT * candidate.reply_match)
         candidate.closeness = max(own.get(id_, 0.0), replies.get(id_, 0.0))
-    for id_ in pool("exact") | pool("exact_reply"):
-        found[id_].exact = True
-    best = max((candidate.match for candidate in found.values()), default=0.0) or 1.0
-    for candidate in found.values():
+        candidate.exact = id_ in exact or id_ in exact_reply
+        candidate.by_reply |= id_ in exact_reply and id_ not in exact
         candidate.match = 1.0 if candidate.exact else candidate.match / best
-        candidate.reply_match /= best
     return found
+
+
+def has_long_reply(note: Record) -> bool:
+    return len(note.reply or "") > tuning.MAX_REPLY_CHARS
+
+
+def _credit_replies(found: dict[str, Candidate], matches: Scores, query: Query) -> None:
+    """Let a reply speak for its note. Long ones are dear to quote, so only the best few may."""
+    long = {i: match for i, match in matches.items() if has_long_reply(found[i].record)}
+    short = {i: match for i, match in matches.items() if i not in long}
+    checked = {
+        i: match * (tuning.SCATTERED_WEIGHT + _together(found[i].record.reply or "", query))
+        for i, match in _best(long, tuning.CHECKED_REPLIES).items()
+    }
+    for id_, match in (short | _best(checked, tuning.QUOTED_REPLIES)).items():
+        if (weighted := tuning.REPLY_WEIGHT * match) > found[id_].match:
+            found[id_].match, found[id_].by_reply = weighted, True
+
+
+def _together(reply: str, query: Query) -> float:
+    """The largest share of the query's words in one passage. The index knows only the reply."""
+    return max(map(query.coverage, split(reply)), default=0.0)
+
+
+def _best(scores: Scores, count: int) -> Scores:
+    return dict(sorted(scores.items(), key=lambda pair: -pair[1])[:count])
 
 
 def _search(records: Records, where: Where, query: Query, extra: int) -> dict[str, Scores]:
@@ -107,5 +132,9 @@ def _shares(scores: Scores) -> Scores:
     return {i: max(0.0, score - floor) / span for i, score in scores.items()} if span > 0 else {}
 
 
-def _match(closeness: float, keyword_share: float) -> float:
-    return max(0.0, closeness) + tuning.KEYWORD_WEIGHT * keyword_share
+def _matches(closeness: Scores, floor: float, keywords: Scores) -> Scores:
+    shares = _shares(keywords)
+    return {
+        id_: max(0.0, closeness.get(id_, 0.0) - floor) + tuning.KEYWORD_WEIGHT * shares.get(id_, 0)
+        for id_ in closeness | shares
+    }

@@ -40,6 +40,11 @@ class Query:
     asks_when: bool
     personal: bool
 
+    def coverage(self, text: str) -> float:
+        """The share of the query's content words that are in `text`."""
+        lowered = terms.folded(text)
+        return sum(cue in lowered for cue in self.cues) / max(1, len(self.cues))
+
 
 def read_query(
     records: Records,
@@ -54,19 +59,19 @@ def read_query(
     context = _context(text, recent)
     whole = f"{context} {text}".strip()
     speakers = frozenset(name for where in scopes for name in _named(records, where, whole))
-    # A name pulls the vector towards greetings ("Hi Ann!"), and away from the subject.
-    subject = _without(text, speakers)
+    # A name pulls the search towards greetings ("Hi Ann!"), and away from the subject.
+    subject, context = _without(text, speakers), _without(context, speakers)
     if vector is None or subject != text:
         vector = records.embedder.query(subject).tolist()
     if context:
-        blend = records.embedder.query(_without(context, speakers)) + np.array(vector)
+        blend = records.embedder.query(context) + np.array(vector)
         vector = (blend / (np.linalg.norm(blend) or 1.0)).tolist()
     borrowed = dict.fromkeys(terms.query_terms(context), tuning.FOLLOW_UP_TERM_WEIGHT)
     return Query(
         text=whole,
         vector=vector,
-        terms=borrowed | terms.query_terms(text),
-        cues=terms.cues(_without(whole, speakers)),
+        terms=borrowed | terms.query_terms(subject),
+        cues=terms.cues(f"{context} {subject}"),
         identifiers=terms.identifiers(text) or terms.identifiers(context),
         speakers=speakers,
         period=dates.named_period(text, now),

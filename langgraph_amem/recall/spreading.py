@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..record import Link, Record
 from ..storage.records import Records, point_id
 from . import tuning
-from .matching import Candidate, Hidden
+from .matching import Candidate, Hidden, has_long_reply
 
 
 class _Step(NamedTuple):
@@ -66,5 +66,7 @@ def _is_unfinished(note: Record) -> bool:
     """Whether it failed or asked a question, so that the next turn continues it."""
     if any(step.failed for step in note.steps):
         return True
-    ending = (note.text if note.reply is None else note.reply)[-tuning.MAX_REPLY_CHARS :]
+    if has_long_reply(note):  # it is an answer, even if it ends by offering more
+        return False
+    ending = note.reply or note.text[-tuning.MAX_REPLY_CHARS :]
     return "?" in ending or "？" in ending

@@ -4,6 +4,7 @@ from ..record import Namespace, Record, Ref
 from ..storage import marks
 from ..storage.backend import Order, Where
 from ..storage.records import Records, record_of
+from ..text.words import is_small_talk, stems
 from . import tuning
 from .matching import Candidate
 
@@ -35,6 +36,9 @@ def with_corrections(records: Records, candidates: list[Candidate]) -> list[Bund
     bundles = []
     for candidate in candidates:
         note = candidate.record
+        if fact := _restatement(note, facts):
+            candidate = Candidate(fact, candidate.score, "linked", note.key)
+            note = fact
         stale = [n for n in (note, *map(facts.get, note.facts)) if n and n.superseded_by]
         corrections = [
             Candidate(current, candidate.score, "correction", note.key)
@@ -45,3 +49,12 @@ def with_corrections(records: Records, candidates: list[Candidate]) -> list[Bund
             replaced = note.kind == "fact" and stale
             bundles.append(corrections if replaced else [candidate, *corrections])
     return bundles
+
+
+def _restatement(episode: Record, facts: dict[Ref, Record]) -> Record | None:
+    """The current fact that says all that the episode does, so that it is said once."""
+    fact = facts.get(episode.facts[0]) if len(episode.facts) == 1 else None
+    if fact is None or fact.superseded_by or episode.steps or episode.outcome or episode.pinned:
+        return None
+    says_all = is_small_talk(episode.reply or "") and stems(episode.text) <= stems(fact.text)
+    return fact if says_all else None

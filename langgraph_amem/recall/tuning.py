@@ -16,8 +16,12 @@ FOLLOW_UP_TERM_WEIGHT = 0.5  # the message's own words still lead
 # A note's match: `Embedder.closeness` above the pool's floor, plus its share of the best BM25.
 UNRELATED = 0.12  # closeness that any two chat messages reach
 MAX_FLOOR = 0.6  # of the best score, or a pool full of near-copies would score nothing
-KEYWORD_WEIGHT = 0.33
+KEYWORD_WEIGHT = 0.28  # the best keyword match is worth this much closeness
+WEAKEST_BEST = 0.25  # matches are shares of the best, but a faint best must not outweigh a date
 REPLY_WEIGHT = 0.7  # a long reply touches on many things, so it matches by chance more often
+CHECKED_REPLIES = 10  # long replies looked through for a passage that has the query's words
+SCATTERED_WEIGHT = 0.5  # of a long reply's match, plus the share of those words in that passage
+QUOTED_REPLIES = 3  # long replies that may match: each excerpt costs as much as three messages
 
 # The share of a match that flows to the notes around it.
 SEEDS = 20  # only the best matches pass anything on
@@ -44,8 +48,10 @@ OUTSIDE_PERIOD = 0.8
 
 # Abstaining. Evidence is the best closeness, plus the bonuses here.
 EVIDENCE_NOTES = 5
-COVERAGE_EVIDENCE = 0.25  # for holding all of the query's content words
+COVERAGE_EVIDENCE = 0.25  # times the share of the query's content words that a note holds
+ALL_WORDS_EVIDENCE = 0.4  # instead, if it holds every one of several
 PERSONAL_EVIDENCE = 0.15  # the query is about the user, a speaker or an earlier chat
+SPEAKER_EVIDENCE = 0.15  # on top of that: an off-topic prompt hardly ever names one
 CHANCE_EVIDENCE = 0.28  # what an off-topic prompt reaches among a few notes
 CROWD_EVIDENCE = 0.14  # and how much more once there are enough notes to fill the pool
 SURE_MARGIN = 0.15  # this far above chance, the whole budget may be used
@@ -57,12 +63,9 @@ MIN_ALLOWANCE = 200  # tokens: a doubtful match still gets room for a note or tw
 STANDING_SHARE = 0.3  # of the budget, for facts that the query did not ask for
 MAX_STANDING = 64
 LINE_OVERHEAD_CHARS = 15  # a speaker and a line break, so that "ok" is not almost free
-MAX_MISSES = 8  # notes that did not fit, before the block counts as full
+MAX_MISSES = 24  # notes that did not fit, before the block counts as full
 WHOLE_CHARS_PER_TOKEN = 2  # of the budget: a message may take about half of it, uncut
 MIN_WHOLE_CHARS = 1_000
-TOKENS_PER_EXCERPT = 700  # of the budget, for each long reply that is quoted
-EXCERPT_MATCH = 0.5  # of the best match, for a reply to be worth quoting
-EXCERPT_CUE_WEIGHT = 0.5  # against a passage's cosine
 SHRUNK_CHARS = (240, 120, 60)  # the best note is cut to these rather than left out
 MAX_REPLY_CHARS = 300  # a reply this short is shown whole
 MAX_STEP_CHARS = 200

@@ -19,7 +19,9 @@ _HAN_CHARACTER = re.compile(f"[{_HAN}]")
 _INFLECTED = re.compile("\\b([\u0370-\u052f]{4})[\u0370-\u052f]*")  # Greek and Cyrillic
 _WORD = re.compile(r"\w+")
 _CODE = re.compile(r"[a-z0-9]+(?:[-_.][a-z0-9]+)*")
-_IDENTIFIER = re.compile(r"(?!(?:19|20)\d\d$|\d+(?:st|nd|rd|th|am|pm)$)(?=.*[\d_.]).{4,}|\d{3}")
+_IDENTIFIER = re.compile(r"(?=.*[\d_.]).{4,}")
+_QUANTITY = re.compile(r"(?:19|20)\d\d|\d+\.\d+|\d+(?:st|nd|rd|th|am|pm|-[a-z-]+)")
+_AMOUNT = re.compile(r"[$€£¥]\d+")
 _CUE_CHARS = 5  # of a word, which stand in for its stem
 
 
@@ -53,8 +55,9 @@ def name_words(name: str) -> list[str]:
 
 
 def identifiers(text: str) -> list[str]:
-    """Order numbers, error codes, host names and the like, but not years or times of day."""
-    return list(filter(_IDENTIFIER.fullmatch, _codes(folded(text))))
+    """Order numbers, error codes, host names and the like, but not years or amounts."""
+    codes = _codes(_AMOUNT.sub("", folded(text)))
+    return [code for code in codes if _IDENTIFIER.fullmatch(code) and not _QUANTITY.fullmatch(code)]
 
 
 def cues(text: str) -> list[str]:

@@ -1,0 +1,187 @@
+"""What recall finds, and in what order."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from fastembed.rerank.cross_encoder import TextCrossEncoder
+from langchain_core.documents import BaseDocumentCompressor, Document
+
+from benchmarks.measures import token_counter
+from langgraph_amem import Step
+
+AL = ("memories", "al")
+MAY = datetime(2024, 5, 15, 12, tzinfo=UTC)
+BACKGROUND = [
+    "My daughter starts school in September",
+    "I play the trombone in a brass band",
+    "The boiler was serviced in spring",
+    "I prefer aisle seats on long flights",
+    "We planted tomatoes along the south wall",
+    "My passport expires next year",
+]
+
+
+def fill(store, texts=BACKGROUND, **options):
+    for text in texts:
+        store.remember(AL, text, **options)
+    store.flush()
+
+
+def found(store, query, **options):
+    return [hit.note.text for hit in store.recall(AL, query, **options).hits]
+
+
+def test_a_paraphrase_finds_its_note_and_no_other(open_at):
+    store = open_at()
+    fill(store)
+    recalled = store.recall(AL, "Which musical instrument do I know?")
+    assert [(hit.note.text, hit.reason) for hit in recalled.hits] == [(BACKGROUND[1], "matched")]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["Thanks, that's great!", "👍", "", "What is the boiling point of ethanol?", "Tell me a joke"],
+)
+def test_small_talk_and_off_topic_prompts_get_only_standing_facts(store, prompt):
+    fill(store)
+    assert store.recall(AL, prompt).text == ""
+    store.remember(AL, "Always answer in German", kind="fact")
+    assert found(store, prompt) == ["Always answer in German"]
+
+
+def test_an_order_is_first_among_200_like_it(store):
+    numbers = [f"A-{number}" for number in range(10_200, 10_400)]
+    lookalikes = ["B-10293", "A-102930", "A-1029"]
+    fill(store, [f"Where is my order {n}?" for n in numbers + lookalikes], thread_id="orders")
+    for query in ("A-10293", "What happened to order a-10293?", "订单A-10293在哪里"):
+        assert found(store, query)[0] == "Where is my order A-10293?"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "others"),
+    [
+        ("db-7.eu.example.com", ["db-7.us.example.com", "db-17.eu.example.com"]),
+        ("ERR_CONN_RESET", ["ERR_CONN_REFUSED", "ERR_RESET_CONN"]),
+        ("0x80070005", ["0x80070057", "0x80070002"]),
+        ("503", ["502", "504"]),
+    ],
+)
+def test_identifiers_match_exactly(store, wanted, others):
+    fill(store, [f"The alert named {name}." for name in (others[0], wanted, others[1])])
+    assert found(store, f"Any alert about {wanted}?")[0] == f"The alert named {wanted}."
+
+
+@pytest.mark.parametrize(
+    ("note", "other", "query"),
+    [
+        ("我的猫叫小白", "我明天要去上海开会", "我的猫叫什么"),
+        ("私の猫の名前はシロです", "明日は東京で会議があります", "猫の名前は何ですか"),
+        ("제 고양이는 나비라고 해요", "내일 서울에서 회의가 있어요", "고양이 이름이 뭐예요?"),
+        ("Мою кошку зовут Мурка", "Завтра я лечу в Казань", "Какая у меня кошка?"),
+        ("Meine Katze heißt Mieze", "Morgen fahre ich nach Köln", "Wie heißt meine Katze?"),
+        ("We met at Café Zoë", "We sold the old piano", "cafe zoe"),
+    ],
+)
+def test_other_scripts_are_found(store, note, other, query):
+    fill(store, [note, other, *BACKGROUND])
+    recalled = store.recall(AL, query, max_tokens=90)
+    assert recalled.hits[0].note.text == note
+    assert note in recalled.text
+    assert token_counter()(recalled.text) <= recalled.tokens <= 90
+
+
+def test_a_follow_up_recalls_by_the_recent_messages(store):
+    laptops = "I shortlisted two laptops: a ThinkPad and a Framework"
+    fill(store, [laptops, *BACKGROUND])
+    recent = ["Which laptops was I considering?", "thanks"]
+    assert found(store, "and the second one?") == []
+    assert found(store, "and the second one?", recent=recent) == [laptops]
+    assert found(store, "When does my passport expire?", recent=recent)[0] == BACKGROUND[5]
+    assert found(store, "What is the boiling point of ethanol?", recent=recent) == []
+
+
+def test_a_visible_note_does_not_set_the_bar_for_the_rest(store):
+    fill(store)
+    question = store.remember(AL, "Which musical instrument do I know?")
+    assert found(store, question.text, exclude=[question.key]) == [BACKGROUND[1]]
+
+
+def test_an_answer_comes_with_the_question_that_it_leans_on(store):
+    asked = store.remember(AL, "Did you ever run a marathon?", speaker="Bo", thread_id="t")
+    store.remember(AL, "Yes, last Friday!", speaker="Cy", thread_id="t")
+    fill(store)
+    hits = {hit.note.text: hit for hit in store.recall(AL, "marathon running").hits}
+    assert (hits["Yes, last Friday!"].reason, hits["Yes, last Friday!"].via) == (
+        "linked",
+        asked.key,
+    )
+
+
+def test_a_finished_turn_does_not_bring_its_unrelated_neighbours(store):
+    fill(store, reply="Noted.", thread_id="t")
+    assert found(store, "Which musical instrument do I know?") == [BACKGROUND[1]]
+
+
+def test_a_failed_turn_brings_its_retry(store):
+    failed = Step("look_up", "{}", "an id is required", failed=True)
+    store.remember(AL, "I want a refund", reply="Send the id.", steps=[failed], thread_id="t")
+    store.remember(AL, "It is 77123", reply="Done.", thread_id="t")
+    fill(store)
+    assert found(store, "Can I get a refund?") == ["I want a refund", "It is 77123"]
+
+
+def test_a_named_speaker_comes_first(open_at):
+    store = open_at()
+    for speaker, pet in [("Ann Lee", "dog"), ("Will", "parrot"), ("Zoë", "rabbit")]:
+        store.remember(AL, f"I adopted a {pet}", speaker=speaker)
+    assert found(store, "Which pet did Will adopt?")[0] == "I adopted a parrot"
+    assert found(store, "what is ann's pet?")[0] == "I adopted a dog"
+    assert found(store, "What did Zoë and Will adopt?")[2] == "I adopted a dog"
+
+
+@pytest.mark.parametrize(
+    ("when", "dish"), [("yesterday", "ramen"), ("last week", "paella"), ("in March 2024", "curry")]
+)
+def test_a_named_time_comes_first(store, when, dish):
+    for days, cooked in [(1, "ramen"), (7, "paella"), (60, "curry"), (200, "goulash")]:
+        store.remember(AL, f"I cooked {cooked} for dinner", at=MAY - timedelta(days))
+    assert found(store, f"What did I cook {when}?", now=MAY)[0] == f"I cooked {dish} for dinner"
+
+
+def test_a_day_can_be_asked_for_with_no_subject(store):
+    fill(store, at=MAY - timedelta(90))
+    store.remember(AL, "The van needs new brakes", at=MAY - timedelta(1))
+    assert found(store, "What did I tell you yesterday?", now=MAY)[0] == "The van needs new brakes"
+
+
+class Keeping(BaseDocumentCompressor):
+    word: str
+
+    def compress_documents(self, documents, query, callbacks=None):
+        return [Document(each.page_content) for each in documents if self.word in each.page_content]
+
+
+class Preferring(TextCrossEncoder):
+    def __init__(self, word):
+        self.word = word
+
+    def rerank(self, query, documents, **options):
+        return (float(self.word in document) for document in documents)
+
+
+PETS = ["My dog is called Rex", "My cat sleeps beside the dog"]
+
+
+@pytest.mark.parametrize(
+    ("reranker", "expected"),
+    [
+        (None, PETS),
+        (Preferring("cat"), PETS[::-1]),
+        (Keeping(word="cat"), PETS[1:]),
+        (Keeping(word="llama"), []),
+    ],
+)
+def test_a_reranker_reorders_or_drops(open_store, reranker, expected):
+    store = open_store(reranker=reranker)
+    fill(store, PETS)
+    assert found(store, "What is my dog called?") == expected

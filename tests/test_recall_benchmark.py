@@ -1,0 +1,85 @@
+"""The benchmark's measures, and its command on a made-up conversation in each format."""
+
+import json
+
+import pytest
+
+from benchmarks import recall as benchmark
+from benchmarks.measures import bleu1, evidence_recall, f1
+
+from .fakes import Scripted
+
+MESSAGES = ["Did you ever run a marathon?", "Yes, in Bergen!", "I play the trombone in a band"]
+
+
+@pytest.fixture
+def locomo(tmp_path):
+    turns = [
+        {"speaker": ["Bo", "Cy"][n % 2], "dia_id": f"D1:{n + 1}", "text": text}
+        for n, text in enumerate(MESSAGES)
+    ]
+    asked = {"question": "Where was the marathon?", "answer": "Bergen"}
+    sample = {
+        "sample_id": "made-up",
+        "conversation": {"session_1_date_time": "1:56 pm on 8 May, 2023", "session_1": turns},
+        "qa": [
+            {**asked, "evidence": ["D:1:01; D1:2"], "category": 1},
+            {**asked, "evidence": ["D1:3"], "category": 5},
+            {**asked, "evidence": [], "category": 4},
+        ],
+    }
+    (path := tmp_path / "locomo.json").write_text(json.dumps([sample]))
+    return str(path)
+
+
+@pytest.fixture
+def beam(tmp_path):
+    said = {"role": "user", "id": 0, "time_anchor": "May-08-2023"}
+    turn = [{**said, "content": f"{MESSAGES[2]} ->-> 1,1"}, {"role": "assistant", "content": "Ok"}]
+    asked = [{"question": "Which instrument do I play?", "source_chat_ids": {"first": [0, 1]}}]
+    (questions := tmp_path / "1/probing_questions").mkdir(parents=True)
+    (tmp_path / "1/chat.json").write_text(json.dumps([{"batch_number": 1, "turns": [turn]}]))
+    by_category = {"information_extraction": asked, "summarization": asked}
+    (questions / "probing_questions.json").write_text(json.dumps(by_category))
+    return str(tmp_path)
+
+
+def printed_rows(capsys):
+    lines = capsys.readouterr().out.splitlines()
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def test_evidence_needs_most_of_its_triples():
+    message = "one two three four five six seven"
+    assert evidence_recall([message], "One, two three four five six!") == 1
+    assert evidence_recall([message], "one two three four five") == 0
+    assert evidence_recall(["Me too", "no"], "me too, nobody") == 0.5
+
+
+def test_answer_scores():
+    assert (f1("in Bergen", "Bergen"), bleu1("in Bergen", "Bergen")) == (pytest.approx(2 / 3), 0.5)
+    assert bleu1("Bergen", "in Bergen") == pytest.approx(0.368, abs=0.001)
+    assert (f1("", "Bergen"), bleu1("", "Bergen")) == (0, 0)
+
+
+def test_retrieval_with_peers_and_ablations(locomo, beam, capsys):
+    benchmark.main(["--locomo", locomo, "--beam", beam, "--peers", "--ablations"])
+    rows = printed_rows(capsys)
+    assert ["langgraph-amem: multi-hop", "1", "1.000", "1.000"] in rows
+    assert ["no thread order: multi-hop", "1", "0.500", "0.500"] in rows
+    assert ["langgraph-amem: information_extraction", "1", "1.000", "1.000"] in rows
+    assert rows.count(["vector store, whole turns", "1", "1.000", "1.000"]) == 2
+
+
+def test_answering_with_and_without_evolution(locomo, capsys, monkeypatch):
+    def script(messages):
+        return "Bergen" if messages[-1].text.endswith("marathon?") else '{"context": "A chat."}'
+
+    monkeypatch.setattr(benchmark, "init_chat_model", lambda *_, **__: Scripted(script=script))
+    benchmark.main(["--locomo", locomo, "--model", "scripted"])
+    rows = printed_rows(capsys)
+    assert [row[:5] for row in rows if "multi-hop" in row] == [
+        ["links and evolution", "multi-hop", "1", "1.000", "1.000"],
+        ["neither", "multi-hop", "1", "1.000", "1.000"],
+    ]
+    assert [row[:2] for row in rows[-3:-1]] == [["links and evolution", "3"], ["neither", "0"]]
