@@ -16,7 +16,7 @@ class Briefing:
     neighbours: dict[str, Record]  # by the id that the LLM sees
     facts: dict[str, Record]
     tags: list[str]
-    nearby: list[Record]  # where the tags came from
+    nearby: list[Record]  # with `nearby_facts`, where the tags came from
     nearby_facts: list[Record]  # superseded ones too
 
     @property
@@ -33,7 +33,7 @@ def brief(records: Records, note: Record) -> Briefing:
     previous = records.follow(note.namespace, (k.to for k in note.links if k.kind == "previous"))
     neighbours = [*previous.values(), *(other for other in nearby if other.ref not in previous)]
     current = [fact for fact in facts if not fact.superseded_by]
-    tags = Counter(tag for other in nearby for tag in other.descriptors.tags)
+    tags = Counter(tag for other in (*nearby, *facts) for tag in other.descriptors.tags)
     return Briefing(
         note=note,
         neighbours=_numbered("n", neighbours[: tuning.SHOWN_NOTES]),

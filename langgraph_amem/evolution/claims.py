@@ -6,7 +6,9 @@ from ..record import Record
 from ..text.words import stems, words
 from . import tuning
 
-PERSON = stems("user user's customer customer's client person")
+_PERSON_WORDS = ("user", "customer", "client", "person")
+_PERSON_PHRASE = re.compile(rf"\b(?:the )?(?:{'|'.join(_PERSON_WORDS)})(?:'s)?\b ?", re.IGNORECASE)
+PERSON = stems(" ".join(_PERSON_WORDS))
 # Words that turn speech into a statement about the speaker, and claim nothing themselves.
 _FRAMING = PERSON | stems(
     "prefers preferred preference wants wanted would likes needs uses says said asked told named "
@@ -75,6 +77,11 @@ def says_no_more(one: str, other: str) -> bool:
         return False
     claimed = stems(one) - PERSON
     return bool(claimed) and claimed <= stems(other) and _sense(one) == _sense(other)
+
+
+def bare(fact: str) -> str:
+    """Without "the user", which makes all facts sound alike to an embedder."""
+    return _PERSON_PHRASE.sub("", fact) or fact
 
 
 def same_speaker(one: Record, other: Record) -> bool:

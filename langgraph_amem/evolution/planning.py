@@ -75,7 +75,8 @@ class Planner:
         """Words pass from descriptor to descriptor. Erasure must follow them to their note."""
         borrowed = stems(descriptors.text) - stems(_own_words(target))
         origins: dict[int, Ref] = {}
-        for donor in reversed([*self._briefing.shown, *self._briefing.nearby]):
+        briefing = self._briefing
+        for donor in reversed([*briefing.shown, *briefing.nearby, *briefing.nearby_facts]):
             own = stems(_own_words(donor)) | stems(donor.descriptors.text)
             inherited = donor.description.origins if donor.description else {}
             origins.update({stem: inherited.get(stem, donor.ref) for stem in borrowed & own})
@@ -139,7 +140,9 @@ class Planner:
             rival.ref
             for rival in named
             if claims.same_speaker(rival, self._note)
-            and claims.same_subject(fact.subject, rival, self._closeness(text, rival.text))
+            and claims.same_subject(
+                fact.subject, rival, self._closeness(claims.bare(text), claims.bare(rival.text))
+            )
         ]
         self.rejected += len(named) - len(rivals)
         return rivals

@@ -20,9 +20,9 @@ NEARBY_NOTES = 24  # where tags in use, and facts to confirm, are looked for
 SHOWN_TEXT_CHARS = 3_000
 SHOWN_PART_CHARS = 400  # of a neighbour, a reply or a tool call
 
-# On `Embedder.closeness`. A fact and its correction score 0.3 to 0.9, unrelated ones about 0.1.
-SAME_SUBJECT_CLOSENESS = 0.25
-UNNAMED_SUBJECT_CLOSENESS = 0.55  # for a stated fact, which has no subject to compare
+# On `Embedder.closeness`. A fact and its correction score 0.23 to 0.85, unrelated ones about 0.1.
+SAME_SUBJECT_CLOSENESS = 0.2
+UNNAMED_SUBJECT_CLOSENESS = 0.5  # for a stated fact, which has no subject to compare
 DUPLICATE_CLOSENESS = 0.85
 
 RETRY_SECONDS = (0.5, 1.5, 4.5)  # then the job has failed

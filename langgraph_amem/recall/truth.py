@@ -4,9 +4,10 @@ from ..record import Namespace, Record, Ref
 from ..storage import marks
 from ..storage.backend import Order, Where
 from ..storage.records import Records, record_of
-from ..text.words import is_small_talk, stems
+from ..text.words import stems
 from . import tuning
 from .matching import Candidate
+from .repeats import is_bare
 
 Bundle = list[Candidate]  # shown together or not at all
 
@@ -54,7 +55,6 @@ def with_corrections(records: Records, candidates: list[Candidate]) -> list[Bund
 def _restatement(episode: Record, facts: dict[Ref, Record]) -> Record | None:
     """The current fact that says all that the episode does, so that it is said once."""
     fact = facts.get(episode.facts[0]) if len(episode.facts) == 1 else None
-    if fact is None or fact.superseded_by or episode.steps or episode.outcome or episode.pinned:
+    if fact is None or fact.superseded_by:
         return None
-    says_all = is_small_talk(episode.reply or "") and stems(episode.text) <= stems(fact.text)
-    return fact if says_all else None
+    return fact if stems(episode.text) <= stems(fact.text) and is_bare(episode) else None

@@ -2,15 +2,14 @@
 
 import re
 
-from qdrant_edge import Bm25, Bm25Config, TokenizerType
+from .terms import query_terms
 
 _WORD = re.compile(r"\w+")
-_STEMMER = Bm25(Bm25Config(tokenizer=TokenizerType.Multilingual, ascii_folding=True))
 _SMALL_TALK = """
     a afternoon ah all alright am amazing and appreciate are awesome been brilliant bye care
     cheers cool day do doing evening excellent fine for going good goodbye goodnight got great
     ha haha have hello help hey hi hiya hmm how i is it later lol lot m makes many meet morning
-    much nice night no nope now oh ok okay perfect please problem re really right s see sense so
+    much nice night no nope noted now oh ok okay perfect please problem re really right s see sense so
     soon sounds sure take talk thank thanks that the there things thx to today too up very
     welcome well what worries wow yeah yep yes yo you your
     danke hallo tschüss bonjour merci salut hola gracias adiós ciao grazie olá obrigado obrigada
@@ -25,7 +24,7 @@ def words(text: str) -> list[str]:
 
 def stems(text: str) -> frozenset[int]:
     """Hashes of the stemmed words, without stop words."""
-    return frozenset(_STEMMER.embed_query(text).indices)
+    return frozenset(query_terms(text))
 
 
 def is_small_talk(text: str) -> bool:
