@@ -1,5 +1,6 @@
 """Memory for `create_agent`."""
 
+import re
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, NotRequired, TypedDict, cast
@@ -99,12 +100,18 @@ class AMemMiddleware(Memory, AgentMiddleware[_State, Any, Any]):
     ) -> ExtendedModelResponse[Any]:
         answer = next((m for m in response.result if isinstance(m, AIMessage)), None)
         if (turn := run["turn"]) and answer:
-            # A chat model always sets an id. An error text from a retry middleware has none.
-            run = {**run, "turn": {**turn, "answer_id": answer.id}}
+            answer_id = answer.id if _is_from_model(answer) else None
+            run = {**run, "turn": {**turn, "answer_id": answer_id}}
             if answer.tool_calls:  # a handoff would skip `after_agent`
                 draft = turns.with_steps(turn, [answer])
                 self._save(find_store(request.runtime), get_config(), draft, draft=True)
         return ExtendedModelResponse(response, Command(update={STATE_KEY: run}))
+
+
+def _is_from_model(answer: AIMessage) -> bool:
+    """Not a retry middleware's error text, which has no provider's id or run's id, and no usage."""
+    minted = re.match(r"lc_(?!run)", answer.id or "lc_")
+    return not minted or bool(answer.response_metadata or answer.usage_metadata)
 
 
 def _reply(turn: Turn, messages: Sequence[BaseMessage]) -> str | None:
