@@ -106,15 +106,23 @@ class Eraser:
             self.clear(record.namespace, stamp)
 
     def clear(self, namespace: Namespace, stamp: str) -> None:
-        self.edit_mentions(namespace, stamp, functools.partial(without_traces, stamp=stamp))
+        found = self._records.mentioning(namespace, stamp)
+        # A correction outlives its cause, whose job may have died before it rechecked the winner.
+        caused = (e for record in found for e in record.edits if e.cause and e.cause.stamp == stamp)
+        winners = self._gone(namespace, (edit.winner for edit in caused if edit.winner))
+        stamps = [stamp, *(winner.stamp for winner in winners)]
+        self._edit_all(found, lambda old: functools.reduce(without_traces, stamps, old))
 
     def edit_mentions(
         self, namespace: Namespace, stamp: str, edit: Callable[[Record], Record]
     ) -> None:
-        """Edit every record that mentions a note, and finish off those that the edit erases."""
+        self._edit_all(self._records.mentioning(namespace, stamp), edit)
+
+    def _edit_all(self, found: Iterable[Record], edit: Callable[[Record], Record]) -> None:
+        """Edit these notes, and finish off those that the edit erases."""
         changes = [
-            Change(namespace, record.key, lambda old: edit(old) if old and old.is_note else old)
-            for record in self._records.mentioning(namespace, stamp)
+            Change(r.namespace, r.key, lambda old: edit(old) if old and old.is_note else old)
+            for r in found
         ]
         for record in self._records.change(changes):
             if record and record.kind == "erased":
@@ -122,9 +130,12 @@ class Eraser:
 
     def recheck(self, namespace: Namespace, refs: Iterable[Ref]) -> None:
         """Clear the traces just written of any note that was erased meanwhile."""
-        wanted = set(refs)
-        for ref in wanted - self._records.follow(namespace, wanted).keys():
+        for ref in self._gone(namespace, refs):
             self.clear(namespace, ref.stamp)
+
+    def _gone(self, namespace: Namespace, refs: Iterable[Ref]) -> set[Ref]:
+        wanted = set(refs)
+        return wanted - self._records.follow(namespace, wanted).keys()
 
     def sweep(self, prefix: Namespace = ()) -> int:
         where = Where(prefix=prefix, times=(Between("expires", high=clock.now()),))
