@@ -205,6 +205,8 @@ class EdgeBackend:
                 self._folder.need_space(reserve=RESERVE_BYTES // 8)
                 shard.flush()
                 self._unsynced = False
+                if not self._temporary and self._folder.has_new_pages(self._generation):
+                    self._folder.write_marker(self.profile, self._generation)
 
     def close(self) -> None:
         with self._lock, ExitStack() as finally_:

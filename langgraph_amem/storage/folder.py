@@ -25,7 +25,7 @@ _HARMLESS = {_MARKER_DRAFT, _LOCK, _HOLDER, "lost+found", ".DS_Store", ".gitkeep
 RESERVE_BYTES = 128 * 2**20
 _CHECKED_BYTES = 4096
 _PASSING = re.compile(r"^wal/|journal")  # files that Qdrant removes by itself
-_PREALLOCATED = ("page_", "chunk_")
+_PREALLOCATED = re.compile(r"/(?:page|chunk)_\d+\.\w+$")
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -44,6 +44,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
+        self._listed_pages = 0
 
     def shard(self, generation: int) -> Path:
         return self.path / f"shard-{generation}"
@@ -74,12 +75,17 @@ class Folder:
             profile,
             generation,
             required=tuple(name for name in files if not _PASSING.search(name)),
-            sizes={
-                n: f.stat().st_size for n, f in files.items() if f.name.startswith(_PREALLOCATED)
-            },
+            sizes={n: f.stat().st_size for n, f in files.items() if _PREALLOCATED.search(n)},
             seal={name: _fingerprint(file) for name, file in files.items()} if sealed else {},
         )
         self._save(marker)
+        self._listed_pages = len(marker.sizes)
+
+    def has_new_pages(self, generation: int) -> bool:
+        """Whether the shard has grown by a file that `check` would not miss."""
+        walk = os.walk(self.shard(generation))  # runs each second, and `_files` is far slower
+        pages = sum(bool(_PREALLOCATED.search(f"/{name}")) for *_, names in walk for name in names)
+        return pages != self._listed_pages
 
     def unseal(self, marker: Marker) -> None:
         """The files are not listed afresh: after a kill, some may be temporary."""
