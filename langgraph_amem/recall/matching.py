@@ -8,7 +8,7 @@ from .. import clock
 from ..record import Record
 from ..storage.backend import Between, Search, Where
 from ..storage.records import Records
-from ..text.passages import split
+from ..text.passages import PASSAGE_CHARS
 from ..text.terms import exact_terms
 from . import tuning
 from .query import Query
@@ -41,8 +41,7 @@ class Hidden:
     count: int = 0
 
 
-def find(records: Records, where: Where, query: Query, hidden: Hidden) -> dict[str, Candidate]:
-    """Candidates by point id."""
+def find(records: Records, where: Where, query: Query, hidden: Hidden) -> list[Candidate]:
     results = _search(records, where, query, min(hidden.count, tuning.MAX_HIDDEN))
     notes = records.read({id_ for scores in results.values() for id_ in scores})
     found = {i: Candidate(note) for i, note in notes.items() if note.is_note}
@@ -66,7 +65,7 @@ def find(records: Records, where: Where, query: Query, hidden: Hidden) -> dict[s
         candidate.exact = id_ in exact or id_ in exact_reply
         candidate.by_reply |= id_ in exact_reply and id_ not in exact
         candidate.match = 1.0 if candidate.exact else candidate.match / best
-    return found
+    return list(found.values())
 
 
 def has_long_reply(note: Record) -> bool:
@@ -87,8 +86,9 @@ def _credit_replies(found: dict[str, Candidate], matches: Scores, query: Query) 
 
 
 def _together(reply: str, query: Query) -> float:
-    """The largest share of the query's words in one passage. The index knows only the reply."""
-    return max(map(query.coverage, split(reply)), default=0.0)
+    """The largest share of the query's words in one stretch. The index knows only the reply."""
+    stretches = (reply[at : at + PASSAGE_CHARS] for at in range(0, len(reply), PASSAGE_CHARS))
+    return max(map(query.coverage, stretches))
 
 
 def _best(scores: Scores, count: int) -> Scores:

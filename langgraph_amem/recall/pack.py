@@ -39,7 +39,7 @@ class Packer:
         misses = 0
         for bundle in bundles:
             misses += not self._add(self._in_full(bundle), limit)
-            if misses == tuning.MAX_MISSES:
+            if misses == tuning.MAX_MISSES or (misses and limit - self._used < tuning.FULL_TOKENS):
                 return
 
     def _add_best(self, bundle: Bundle, limit: int) -> None:

@@ -43,7 +43,7 @@ class Query:
     def coverage(self, text: str) -> float:
         """The share of the query's content words that are in `text`."""
         lowered = terms.folded(text)
-        return sum(cue in lowered for cue in self.cues) / max(1, len(self.cues))
+        return sum(map(lowered.__contains__, self.cues)) / max(1, len(self.cues))
 
 
 def read_query(

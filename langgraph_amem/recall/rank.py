@@ -23,9 +23,7 @@ def rank(records: Records, where: Where, text: str, vector: list[float]) -> list
 
 
 def ranked(records: Records, where: Where, query: Query, hidden: Hidden) -> list[Candidate]:
-    found = find(records, where, query, hidden)
-    spread(records, found, hidden)
-    candidates = list(found.values())
+    candidates = spread(records, find(records, where, query, hidden), hidden)
     odds = [_log_odds(candidate, query) for candidate in candidates]
     best = max(odds, default=0.0)
     for candidate, log_odds in zip(candidates, odds, strict=True):

@@ -12,16 +12,24 @@ def without_repeats(candidates: list[Candidate]) -> list[Candidate]:
     The latest, because "I love olives" said again after "I hate olives" is news.
     """
     groups: dict[object, list[Candidate]] = {}
-    for candidate in sorted(candidates, key=lambda c: (-c.record.said_at, -c.record.created)):
+    for candidate in candidates:
         note = candidate.record
-        identity = note.kind, note.speaker, wording(note.text), note.steps, note.outcome
-        group = groups.setdefault((*identity, note.comment, note.superseded_by), [])
-        replies = (kept.record.reply or "" for kept in group)
-        if not group or (len(group) < tuning.MAX_REPEATS and reply_adds(note, *replies)):
-            group.append(candidate)
+        what = wording(note.text), note.steps, note.outcome, note.comment
+        is_stale = note.kind == "fact" and note.superseded_by is not None
+        groups.setdefault((note.kind, note.speaker, is_stale, what), []).append(candidate)
+    return [c for group in groups.values() for c in (_latest(group) if group[1:] else group)]
+
+
+def _latest(repeats: list[Candidate]) -> list[Candidate]:
+    latest, *older = sorted(repeats, key=lambda c: (-c.record.said_at, -c.record.created))
+    kept = [latest]
+    for candidate in older:
+        replies = (each.record.reply or "" for each in kept)
+        if len(kept) < tuning.MAX_REPEATS and reply_adds(candidate.record, *replies):
+            kept.append(candidate)
         else:
-            group[0].score = max(group[0].score, candidate.score)
-    return [candidate for group in groups.values() for candidate in group]
+            latest.score = max(latest.score, candidate.score)
+    return kept
 
 
 def wording(text: str) -> str:

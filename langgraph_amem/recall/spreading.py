@@ -14,29 +14,37 @@ class _Step(NamedTuple):
     link: Link
     strength: float
 
-    @property
-    def target(self) -> str:
-        return point_id(self.source.namespace, self.link.to.key)
 
-
-def spread(records: Records, found: dict[str, Candidate], hidden: Hidden) -> None:
+def spread(records: Records, found: list[Candidate], hidden: Hidden) -> list[Candidate]:
     """Raise the candidates near the best matches, and add those that no search found."""
-    seeds = heapq.nlargest(tuning.SEEDS, found.values(), key=lambda c: (c.match, c.record.created))
+    by_stamp = {candidate.record.stamp: candidate for candidate in found}
+    seeds = heapq.nlargest(tuning.SEEDS, found, key=lambda c: (c.match, c.record.created))
     steps = [_Step(c.record, link, c.match) for c in seeds if c.match for link in c.record.links]
     for distance in range(tuning.THREAD_STEPS):
-        targets = [step.target for step in steps]
-        for id_, note in records.read(set(targets) - found.keys()).items():
+        unread = (s for s in steps if s.link.to.stamp not in by_stamp and _is_worth_reading(s))
+        ids = {point_id(step.source.namespace, step.link.to.key) for step in unread}
+        for note in records.read(ids).values():
             if note.is_note and not hidden.test(note):
-                found[id_] = Candidate(note)
-        onward: list[_Step] = []
-        for step, candidate in zip(steps, map(found.get, targets), strict=True):
-            if candidate is None or candidate.record.ref != step.link.to:
-                continue
-            if not step.link.in_thread:
-                _follow_link(step, candidate)
-            else:
-                onward += _follow_thread(step, candidate, adjacent=distance == 0)
-        steps = onward
+                by_stamp.setdefault(note.stamp, Candidate(note))
+        steps = _take(steps, by_stamp, adjacent=distance == 0)
+    return list(by_stamp.values())
+
+
+def _is_worth_reading(step: _Step) -> bool:
+    return step.link.in_thread or step.strength * tuning.LINK_REACH >= tuning.MIN_REACH
+
+
+def _take(steps: list[_Step], by_stamp: dict[str, Candidate], *, adjacent: bool) -> list[_Step]:
+    """Follow each link, and return the steps that lead on along the threads."""
+    onward: list[_Step] = []
+    for step in steps:
+        if (candidate := by_stamp.get(step.link.to.stamp)) is None:
+            continue
+        if step.link.in_thread:
+            onward += _follow_thread(step, candidate, adjacent=adjacent)
+        else:
+            _follow_link(step, candidate)
+    return onward
 
 
 def _follow_link(step: _Step, candidate: Candidate) -> None:

@@ -1,6 +1,7 @@
 """The default token counter: an estimate that errs high and needs no vocabulary."""
 
 import math
+import operator
 import re
 import string
 
@@ -57,7 +58,7 @@ _ACCENTED_LINE_COST = 20
 def count_tokens(text: str) -> int:
     """Estimate how many tokens `text` takes, erring high."""
     classes = b"\n" + text.encode(errors="replace").translate(_CLASS_OF_BYTE)
-    hundredths = sum(cost * classes.count(run) for run, cost in _COSTS.items()) - _COSTS[b"\n"]
+    hundredths = sum(map(operator.mul, _COSTS.values(), map(classes.count, _COSTS))) - _COSTS[b"\n"]
     if not text.isascii():
         accented = filter(_ACCENTED_LETTER.search, text.split("\n"))
         hundredths += _ACCENTED_LINE_COST * sum(map(len, accented))

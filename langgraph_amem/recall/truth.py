@@ -40,6 +40,9 @@ def with_corrections(records: Records, candidates: list[Candidate]) -> list[Bund
         if fact := _restatement(note, facts):
             candidate = Candidate(fact, candidate.score, "linked", note.key)
             note = fact
+        if not note.facts and note.kind != "fact":
+            bundles.append([candidate])
+            continue
         stale = [n for n in (note, *map(facts.get, note.facts)) if n and n.superseded_by]
         corrections = [
             Candidate(current, candidate.score, "correction", note.key)

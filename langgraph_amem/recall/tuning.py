@@ -64,6 +64,7 @@ STANDING_SHARE = 0.3  # of the budget, for facts that the query did not ask for
 MAX_STANDING = 64
 LINE_OVERHEAD_CHARS = 15  # a speaker and a line break, so that "ok" is not almost free
 MAX_MISSES = 24  # notes that did not fit, before the block counts as full
+FULL_TOKENS = 15  # with less room than this, one miss is enough
 WHOLE_CHARS_PER_TOKEN = 2  # of the budget: a message may take about half of it, uncut
 MIN_WHOLE_CHARS = 1_000
 SHRUNK_CHARS = (240, 120, 60)  # the best note is cut to these rather than left out
