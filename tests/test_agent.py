@@ -15,7 +15,7 @@ from langgraph.runtime import Runtime, ServerInfo
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from langgraph_amem import BackendError, Step, user_namespace
+from langgraph_amem import AMemStore, BackendError, Step, StoreFormatError, user_namespace
 from langgraph_amem.agent.identity import find_user
 from langgraph_amem.recall.tokens import count_tokens
 from tests.agents import AL, BUILDERS, run_as, say
@@ -364,3 +364,23 @@ def test_a_failing_backend_does_not_fail_the_turn(store, build, monkeypatch, cap
     assert logged == {"Memory recall failed", "Memory write failed"}
     with pytest.raises(BackendError, match="unreachable"):
         say(build(chat(), store, raise_errors=True), "Where is order A-1?")
+
+
+def test_a_store_that_closes_in_the_middle_of_a_turn_does_not_fail_it(store, build):
+    store.remember(AL, "My last order was A-1")
+
+    @tool
+    def shut_down() -> str:
+        """Close the store."""
+        return str(store.close())
+
+    result = say(build(chat(calling("shut_down"), "Done."), store, [shut_down]), "Where is A-1?")
+    assert result["messages"][-1].text == "Done."
+
+
+@pytest.mark.anyio
+async def test_a_store_that_cannot_open_fails_its_first_turn(build, tmp_path):
+    (tmp_path / "holiday.jpg").touch()
+    agent = build(chat(), AMemStore(tmp_path))  # inside a loop, so it opens at first use
+    with pytest.raises(StoreFormatError, match="not a memory store"):
+        await agent.ainvoke({"messages": [("user", "I moved to Oslo")]}, **run_as())

@@ -172,3 +172,10 @@ def test_redact_runs_before_anything_is_stored_embedded_or_sent(open_store, tmp_
     assert card[:6] not in repr([embedded, llm.prompts])
     assert on_disk(tmp_path, "[card]")
     assert not on_disk(tmp_path, card[:8])
+
+
+def test_rewriting_a_key_does_not_pile_up_work(open_store):
+    store = open_store(embeddings=WordEmbeddings(), worker=False)
+    for n in range(50):
+        store.put(AL, "profile", {"content": f"version {n}"})
+    assert len(store._engine.records.get(AL, "profile").job.stale) <= 4

@@ -14,11 +14,11 @@ from langgraph.runtime import Runtime
 from langsmith.run_helpers import get_current_run_tree
 
 from .. import clock, limits, tracing
-from ..errors import EmbedderMismatchError, StoreFormatError, StoreLockedError
+from ..errors import BackendError
 from ..recall.result import Recall, TokenCounter
 from ..recall.tokens import count_tokens
 from ..record import Namespace
-from ..store.base import engine_of
+from ..store.base import engine_of, never_opened
 from ..store.facade import AMemStore
 from ..store.writing import Utterance, note_record, write
 from ..text.words import clip
@@ -136,8 +136,9 @@ class Memory:
             current.block = recalled.text
             if self._on_recall:
                 self._on_recall(recalled)
-        elif current.block and _was_forgotten(store, current.turn):
-            current.block = ""
+        elif current.block:
+            with self._guard(store, "recall"):
+                current.block = "" if _was_forgotten(store, current.turn) else current.block
         return with_memory(messages, current.block)
 
     def _recall(
@@ -146,7 +147,7 @@ class Memory:
         shared = self._shared(runtime) if callable(self._shared) else self._shared
         said = [n for n, message in enumerate(visible) if turns.is_from_user(message)]
         earlier = [n for n in said if n < turns.latest_request(visible).start][-_MAX_RECENT:]
-        with self._guard("recall"):
+        with self._guard(store, "recall"):
             return store.recall(
                 tuple(turn["namespace"]),
                 clip(turn["text"], limits.MAX_TEXT_CHARS),
@@ -185,7 +186,7 @@ class Memory:
             "metadata": {name: value for name, value in source.items() if value},
             "steps": turns.steps_of(turn),
         }
-        with self._guard("write"):
+        with self._guard(store, "write"):
             if _was_forgotten(store, turn):
                 return
             if draft:
@@ -195,13 +196,12 @@ class Memory:
                 store.remember(note.pop("namespace"), note.pop("text"), **note)
 
     @contextmanager
-    def _guard(self, action: str) -> Iterator[None]:
+    def _guard(self, store: AMemStore, action: str) -> Iterator[None]:
         try:
             yield
-        except (EmbedderMismatchError, StoreFormatError, StoreLockedError):
-            raise  # a wrong set-up, which no later turn would survive either
-        except Exception:  # embedders and rerankers raise their providers' own errors
-            if self._raise_errors:
+        except Exception as error:  # embedders and rerankers raise their providers' own errors
+            wrong_set_up = never_opened(store) and not isinstance(error, BackendError)
+            if self._raise_errors or wrong_set_up:
                 raise
             log.exception("Memory %s failed, and the turn goes on without it.", action)
 

@@ -92,6 +92,10 @@ def engine_of(store: ItemStore) -> Engine:
     return store._engine
 
 
+def never_opened(store: ItemStore) -> bool:
+    return store._opened is None and not store._closed
+
+
 def _in_event_loop() -> bool:
     try:
         asyncio.get_running_loop()

@@ -19,6 +19,8 @@ from ..text.words import clip
 from .engine import Engine
 from .options import Options
 
+_MAX_STALE = 4
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Utterance:
@@ -161,7 +163,23 @@ def write(engine: Engine, new: Sequence[Record]) -> list[Record]:
             engine.worker.notify(record.namespace, record.job.stage)
             engine.eraser.clear_replaced(record)
             engine.jobs.settle_stated(record)
+            if len(record.job.stale) > _MAX_STALE:
+                _drop_stale(engine, record, record.job.stale[:-1])
     return written
+
+
+def _drop_stale(engine: Engine, record: Record, stamps: tuple[str, ...]) -> None:
+    """A key rewritten faster than its job runs must not clear all its past on every write."""
+
+    def drop(old: Record) -> Record:
+        if old.job is None or old.job.owner:  # another process may yet write their traces
+            return old
+        stale = tuple(stamp for stamp in old.job.stale if stamp not in stamps)
+        return replace(old, job=replace(old.job, stale=stale))
+
+    engine.eraser.gate.wait(record.namespace)
+    engine.eraser.clear_replaced(record)
+    engine.records.update(record.namespace, record.ref, drop)
 
 
 def _overwrite(new: Record) -> Change:
