@@ -91,7 +91,8 @@ def test_the_query_shows_the_exact_block_and_lights_its_notes(store, look_at):
     store.flush()
     page, query, blocks = look_at(store), "Are my hives in Bergen?", set()
     page.fill("#query", query)
-    for budget in (500, 40):
+    too_small = (store.recall(AL, query, max_tokens=500).tokens - 1) // 10 * 10
+    for budget in (500, too_small):
         recall = store.recall(AL, query, max_tokens=budget)
         page.fill("#budget", str(budget))
         expect(page.locator("#tokens")).to_have_text(f"{recall.tokens} of {budget} tokens")
@@ -104,6 +105,7 @@ def test_the_query_shows_the_exact_block_and_lights_its_notes(store, look_at):
     assert len(blocks) == 2
     page.fill("#budget", "0")
     expect(page.locator("#no-block")).to_be_visible()
+    assert in_graph(page, ".lit") == []
     page.fill("#query", "")
     expect(page.locator("#recall")).to_be_hidden()
 

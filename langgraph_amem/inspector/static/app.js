@@ -88,9 +88,11 @@ async function drawGraph({ showPaths = false } = {}) {
   const drawn = (key) => recall.graph.nodes.some((node) => node.key === key);
   if (recall?.hits.length > 0 && (showPaths || selected.every(drawn))) {
     graph.show(recall.graph, selected, recall.hits);
-  } else if (selected.length === 0) {
-    graph.show({ nodes: [], edges: [], omitted: 0 }, []);
-  } else {
+    return;
+  }
+  // Paths that no longer hold go at once, not when the next graph arrives.
+  if (selected.length === 0 || graph.hasPaths) graph.show({ nodes: [], edges: [], omitted: 0 }, []);
+  if (selected.length > 0) {
     const around = await ask("graph", { ns, key: selected });
     if (around) graph.show(around, selected);
   }

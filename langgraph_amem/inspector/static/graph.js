@@ -29,6 +29,10 @@ export class Graph {
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => cy.style(graphStyle()));
   }
 
+  get hasPaths() {
+    return this.#paths.size > 0;
+  }
+
   show(graph, selected, hits = []) {
     const drawing = JSON.stringify([graph, hits]);
     if (drawing !== this.#drawn) this.#draw(graph, hits);

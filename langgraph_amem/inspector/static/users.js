@@ -6,6 +6,7 @@ import { empty, number, plural, section } from "./parts.js";
 
 export function watchUsers(onPick) {
   const [dialog, search] = [byId("users-dialog"), byId("user-search")];
+  let entered = false; // Enter can come before the list that it means
 
   function row(user) {
     const onclick = () => {
@@ -18,7 +19,7 @@ export function watchUsers(onPick) {
 
   async function list() {
     const found = await ask("users", { q: search.value }, "picker");
-    if (!found) return false;
+    if (!found) return;
     const more = found.total - found.users.length;
     fill(
       byId("users"),
@@ -27,17 +28,20 @@ export function watchUsers(onPick) {
       more > 0 && empty(`${number(more)} more. Type to narrow the list.`),
       found.total === 0 && empty("No such user has notes."),
     );
-    return true;
+    if (entered && dialog.open) byId("users").querySelector(".row")?.click();
+    entered = false;
   }
 
   byId("user").addEventListener("click", () => {
     search.value = "";
+    entered = false;
     dialog.showModal();
     list();
   });
   search.addEventListener("input", debounced(list));
-  search.addEventListener("keydown", async ({ key }) => {
-    if (key === "Enter" && (await list())) byId("users").querySelector(".row")?.click();
+  search.addEventListener("keydown", ({ key }) => {
+    entered = key === "Enter";
+    if (entered) list();
   });
   arrowKeys(dialog);
   closeOnBackdrop(dialog);
