@@ -71,6 +71,14 @@ def test_identifiers_match_exactly(store, wanted, others):
     assert found(store, f"Any alert about {wanted}?")[0] == f"The alert named {wanted}."
 
 
+def test_an_identifier_that_many_notes_hold_is_just_a_word(open_store):
+    store = open_store(worker=False)
+    for n in range(40):
+        store.remember(AL, f"I deployed release {n} on node.js")
+    store.remember(AL, "I fixed the login bug by clearing the session cookie")
+    assert "cookie" in found(store, "How did I fix the node.js login bug?")[0]
+
+
 @pytest.mark.parametrize(
     ("note", "other", "query"),
     [

@@ -20,11 +20,16 @@ def confidence(candidates: list[Candidate], query: Query) -> float:
     return min(1.0, max(0.0, (evidence - chance) / tuning.SURE_MARGIN))
 
 
-def is_relevant(candidate: Candidate, query: Query) -> bool:
-    reach = max(candidate.match, candidate.flow, tuning.LINK_REACH * candidate.linked)
-    if reach and candidate.record.speaker in query.speakers:
-        return True
-    return reach >= tuning.MIN_REACH or _is_asked_for_by_date(candidate, query)
+def worth_showing(candidates: list[Candidate], query: Query) -> list[Candidate]:
+    """Without those that would only fill the budget."""
+    least = tuning.MIN_REACH * max((c.match for c in candidates), default=0.0)
+
+    def is_worth(candidate: Candidate) -> bool:
+        reach = max(candidate.match, candidate.flow, tuning.LINK_REACH * candidate.linked)
+        enough = 0.0 if candidate.record.speaker in query.speakers else least
+        return reach > enough or _is_asked_for_by_date(candidate, query)
+
+    return list(filter(is_worth, candidates))
 
 
 def _is_asked_for_by_date(candidate: Candidate, query: Query) -> bool:

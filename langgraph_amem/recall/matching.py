@@ -59,12 +59,15 @@ def find(records: Records, where: Where, query: Query, hidden: Hidden) -> list[C
         found[id_].match = match
     _credit_replies(found, _matches(replies, floor, pool("passage_terms")), query)
     best = max([tuning.WEAKEST_BEST, *(candidate.match for candidate in found.values())])
-    exact, exact_reply = pool("exact"), _best(pool("exact_reply"), tuning.QUOTED_REPLIES)
+    exact, exact_reply = _singled_out(pool("exact")), _singled_out(pool("exact_reply"))
+    exact_reply = _best(exact_reply, tuning.QUOTED_REPLIES)
     for id_, candidate in found.items():
         candidate.closeness = max(own.get(id_, 0.0), replies.get(id_, 0.0))
         candidate.exact = id_ in exact or id_ in exact_reply
         candidate.by_reply |= id_ in exact_reply and id_ not in exact
-        candidate.match = 1.0 if candidate.exact else candidate.match / best
+        candidate.match /= best
+        if candidate.exact:  # halfway to the top, which keeps the order among exact matches
+            candidate.match = (candidate.match + 1) / 2
     return list(found.values())
 
 
@@ -89,6 +92,13 @@ def _together(reply: str, query: Query) -> float:
     """The largest share of the query's words in one stretch. The index knows only the reply."""
     stretches = (reply[at : at + PASSAGE_CHARS] for at in range(0, len(reply), PASSAGE_CHARS))
     return max(map(query.coverage, stretches))
+
+
+def _singled_out(scores: Scores) -> Scores:
+    """The notes with the query's rarest identifiers. One that fills the pool is just a word."""
+    best = max(scores.values(), default=0.0)
+    rarest = {id_: score for id_, score in scores.items() if score > best / 2}
+    return rarest if len(rarest) < tuning.SIDE_POOL else {}
 
 
 def _best(scores: Scores, count: int) -> Scores:

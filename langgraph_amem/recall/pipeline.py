@@ -48,7 +48,7 @@ def _relevant(
         if confidence := abstention.confidence(candidates, query):
             for candidate in candidates:
                 candidate.score *= confidence
-            relevant += [c for c in candidates if abstention.is_relevant(c, query)]
+            relevant += abstention.worth_showing(candidates, query)
     return best_first(without_repeats(relevant)), max((c.score for c in relevant), default=0.0)
 
 
