@@ -143,6 +143,11 @@ def _structured(model: "BaseChatModel") -> "Runnable[Any, Any] | None":
     if not hasattr(model, "with_structured_output"):
         return None
     try:
-        return model.with_structured_output(SCHEMA, include_raw=True)
+        chain = model.with_structured_output(SCHEMA, include_raw=True)
     except NotImplementedError:
         return None
+    # Only the bound model: the chain calls it on a pool thread, which holds up the process's exit.
+    bound: Runnable[Any, Any] = getattr(getattr(chain, "first", None), "steps__", {}).get(
+        "raw", chain
+    )
+    return bound
