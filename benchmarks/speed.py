@@ -1,0 +1,183 @@
+"""Latency and memory beside LangGraph's other stores, with the same notes and embedder.
+
+    python -m benchmarks.speed --locomo FILE [peers] [backlog] [tenants]
+
+`peers` needs langgraph-store-qdrant, and a Python that can load SQLite extensions.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import resource
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from langgraph.store.base import BaseStore, PutOp
+
+from langgraph_amem import AMemStore
+
+from .datasets import Turn
+from .speed_notes import (
+    SYNTHETIC,
+    USER,
+    SharedEmbeddings,
+    fill,
+    in_turns,
+    milliseconds,
+    notes_and_questions,
+    p95,
+    remember,
+)
+from .tables import markdown
+
+NOTES, FEW_NOTES, WRITES = 10_000, 1_000, 200
+USERS, NOTES_PER_USER = 1_000, 100
+BACKLOG = 2_000
+
+
+def report(times: dict[str, list[float]], baseline: str) -> None:
+    rows = [["", "median ms", "p95 ms", "median ratio", "p95 ratio"]]
+    for name, each in times.items():
+        ratios = median(each) / median(times[baseline]), p95(each) / p95(times[baseline])
+        rows.append(
+            [name, f"{median(each):.1f}", f"{p95(each):.1f}", *(f"{r:.2f}" for r in ratios)]
+        )
+    print(markdown(rows), end="\n\n", flush=True)
+
+
+def open_peers(
+    stack: ExitStack, folder: Path, embeddings: SharedEmbeddings
+) -> dict[str, BaseStore]:
+    from langgraph.store.memory import InMemoryStore
+    from langgraph.store.qdrant import QdrantStore
+    from langgraph.store.sqlite import SqliteStore
+    from qdrant_client import QdrantClient
+
+    index = {"embed": embeddings, "dims": len(embeddings.embed_query("a")), "fields": ["text"]}
+    sqlite = SqliteStore.from_conn_string(str(folder / "peer.db"), index=dict(index))
+    peers = {
+        "SqliteStore": stack.enter_context(sqlite),
+        "langgraph-store-qdrant": QdrantStore(QdrantClient(":memory:"), index=dict(index)),
+    }
+    for peer in peers.values():
+        peer.setup()
+    return {**peers, "InMemoryStore": InMemoryStore(index=dict(index))}
+
+
+def as_put(number: int, turn: Turn) -> PutOp:
+    return PutOp(USER, str(number), {"text": f"{turn.speaker}: {turn.text}"})
+
+
+def peers(locomo: Path, folder: Path) -> None:
+    notes, questions = notes_and_questions(locomo, NOTES + WRITES)
+    embeddings = SharedEmbeddings()
+    with ExitStack() as stack:
+        many = stack.enter_context(AMemStore(folder / "many", embeddings=embeddings))
+        few = stack.enter_context(AMemStore(folder / "few", embeddings=embeddings))
+        others = open_peers(stack, folder, embeddings)
+        fill(many, notes[:NOTES])
+        fill(few, notes[:FEW_NOTES])
+        for peer, start in itertools.product(others.values(), range(0, NOTES, 500)):
+            peer.batch([as_put(n, notes[n]) for n in range(start, start + 500)])
+        embeddings.loading = False
+
+        def searching(peer: BaseStore) -> Callable[[str], object]:
+            return lambda query: peer.search(USER, query=query, limit=50)
+
+        reads = {
+            "recall, 10,000 notes": lambda query: many.recall(USER, query),
+            "recall, 1,000 notes": lambda query: few.recall(USER, query),
+            **{f"{name}.search": searching(peer) for name, peer in others.items()},
+            "embedding the query": embeddings.embed_query,
+        }
+        report(in_turns(reads, questions), "SqliteStore.search")
+        writes = {
+            "remember": lambda n: remember(many, notes[n]),
+            "SqliteStore.put": lambda n: others["SqliteStore"].put(*as_put(n, notes[n])[:3]),
+        }
+        report(in_turns(writes, range(NOTES, NOTES + WRITES)), "SqliteStore.put")
+
+
+def backlog(locomo: Path, folder: Path) -> None:
+    """Recall while the worker links another user's notes and embeds their replies."""
+    notes, questions = notes_and_questions(locomo, FEW_NOTES + BACKLOG)
+    with AMemStore(folder) as store:
+        fill(store, notes[:FEW_NOTES])
+    with AMemStore(folder, worker=False) as store:
+        for number, turn in enumerate(notes[FEW_NOTES:]):
+            reply = " ".join(other.text for other in notes[number : number + number % 8])
+            remember(store, replace(turn, reply=reply or None), ("memories", "importer"))
+    with AMemStore(folder) as store:
+        busy = [milliseconds(store.recall, USER, query) for query in questions]
+        left = store.status().pending
+        if not left:
+            sys.exit("The backlog ran out before the questions did. Raise BACKLOG.")
+        store.flush()
+        idle = [milliseconds(store.recall, USER, query) for query in questions]
+    print(f"The worker did {BACKLOG - left} jobs during {len(busy)} recalls.")
+    report({"recall, worker idle": idle, "recall, worker busy": busy}, "recall, worker idle")
+
+
+def tenants(locomo: Path, folder: Path) -> None:
+    notes, _ = notes_and_questions(locomo, NOTES)
+    embeddings, supply = SharedEmbeddings(), itertools.cycle(notes)
+    with AMemStore(folder / "alone", embeddings=embeddings) as alone:
+        fill(alone, notes[:NOTES_PER_USER])
+    with AMemStore(folder / "crowd", embeddings=embeddings) as crowd:
+        for own in notes[:NOTES_PER_USER]:  # in turns, so that no user's notes lie together
+            remember(crowd, own)
+            for user, turn in zip(range(1, USERS), supply, strict=False):
+                other = replace(turn, text=turn.text + SYNTHETIC, thread_id=own.thread_id)
+                remember(crowd, other, ("memories", str(user)))
+            crowd.flush()
+    print(f"Peak resident memory while writing and linking: {peak_megabytes():.0f} MB", flush=True)
+    in_new_process(recall_among_tenants, locomo, folder)
+
+
+def recall_among_tenants(locomo: Path, folder: Path) -> None:
+    _, questions = notes_and_questions(locomo, 0)
+    with AMemStore(folder / "alone") as alone, AMemStore(folder / "crowd") as crowd:
+        reads = {
+            "recall, alone": lambda query: alone.recall(USER, query),
+            "recall, among 1,000 users": lambda query: crowd.recall(USER, query),
+        }
+        report(in_turns(reads, questions), "recall, alone")
+        for user, query in zip(range(1, USERS), itertools.cycle(questions), strict=False):
+            crowd.recall(("memories", str(user)), query)
+    print(f"Peak resident memory after a recall for every user: {peak_megabytes():.0f} MB\n")
+
+
+def peak_megabytes() -> float:
+    """Mapped files included."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def in_new_process(part: Callable[[Path, Path], None], locomo: Path, folder: Path) -> None:
+    process = multiprocessing.get_context("spawn").Process(target=part, args=(locomo, folder))
+    process.start()
+    process.join()
+    if process.exitcode:
+        sys.exit(process.exitcode)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (peers, backlog, tenants)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--locomo", type=Path, required=True, metavar="FILE")
+    parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - parts.keys():
+        parser.error(f"there is no part called {unknown.pop()}")
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            in_new_process(parts[name], arguments.locomo, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
