@@ -104,5 +104,6 @@ def test_spans_hold_no_text_unless_asked(open_store, exporter, trace_text):
     [hit], recall = found.hits, spans["amem.recall"].attributes
     assert (recall["amem.keys"], recall["amem.scores"]) == ((hit.note.key,), (hit.score,))
     assert recall["amem.tokens"] == found.tokens
+    assert spans["amem.evolve"].attributes["amem.input_tokens"] == 100
     assert ("locker" in "".join(span.to_json() for span in spans.values())) is trace_text
     assert hit.note.metadata["trace_id"] == trace.format_trace_id(request.context.trace_id)

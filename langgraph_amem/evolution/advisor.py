@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TYPE_CHECKING, Any
 
+from opentelemetry.trace import get_current_span
 from pydantic import ValidationError
 
 from ..errors import closed_error
@@ -61,9 +62,9 @@ class Advisor:
             raise
         message = answer["raw"] if isinstance(answer, dict) and "raw" in answer else answer
         usage = getattr(message, "usage_metadata", None) or {}
-        self._tally.add(
-            input_tokens=usage.get("input_tokens", 0), output_tokens=usage.get("output_tokens", 0)
-        )
+        tokens = {name: usage.get(name, 0) for name in ("input_tokens", "output_tokens")}
+        self._tally.add(**tokens)
+        get_current_span().set_attributes({f"amem.{name}": n for name, n in tokens.items()})
         return parse(message, answer.get("parsed") if isinstance(answer, dict) else None)
 
     def _ask(self, model: "Runnable[Any, Any]", prompt: list[tuple[str, str]]) -> Any:
