@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from .recall.result import Hit, Recall
     from .store.facade import AMemStore
     from .store.reindexing import reindex
+    from .transfer.exporting import aexport_store, export_store
+    from .transfer.importing import aimport_history, import_history
+    from .transfer.report import ImportReport
 
 __all__ = [
     "AMemError",
@@ -30,6 +33,7 @@ __all__ = [
     "BackendError",
     "EmbedderMismatchError",
     "Hit",
+    "ImportReport",
     "Note",
     "Recall",
     "Revision",
@@ -37,6 +41,10 @@ __all__ = [
     "Step",
     "StoreFormatError",
     "StoreLockedError",
+    "aexport_store",
+    "aimport_history",
+    "export_store",
+    "import_history",
     "memory_tools",
     "reindex",
     "serve_inspector",
@@ -56,6 +64,9 @@ _MODULES = {
     "recall.result": ("Hit", "Recall"),
     "store.facade": ("AMemStore",),
     "store.reindexing": ("reindex",),
+    "transfer.exporting": ("aexport_store", "export_store"),
+    "transfer.importing": ("aimport_history", "import_history"),
+    "transfer.report": ("ImportReport",),
 }
 
 if not TYPE_CHECKING:

@@ -24,6 +24,10 @@ class StoreFormatError(AMemError):
     """What is at the location cannot be opened as a store. It was left untouched."""
 
 
+class StoreMissingError(StoreFormatError):
+    """Nothing is at the location. Internal: callers see a `StoreFormatError`."""
+
+
 class StoreLockedError(AMemError):
     """Another process has the folder open."""
 

@@ -49,6 +49,17 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
+def in_thread(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """The async twin of a function."""
+
+    @functools.wraps(function)
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await to_thread.run_sync(functools.partial(function, *args, **kwargs))
+
+    twin.__name__ = twin.__qualname__ = f"a{function.__name__}"
+    return twin
+
+
 def threaded(
     method: Callable[Concatenate[S, P], T],
 ) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:

@@ -15,7 +15,7 @@ import msgspec
 from qdrant_client import models
 
 from ..embedding import Profile
-from ..errors import BackendError, StoreFormatError
+from ..errors import BackendError, StoreFormatError, StoreMissingError
 from ..record import FORMAT
 from .backend import DENSE_VECTORS, KEYWORD_FIELDS, SPARSE_VECTORS, TIME_FIELDS, check_format
 from .connection import Connection
@@ -64,7 +64,7 @@ class Collection:
 
     def _create_first(self, new_profile: Callable[[], Profile] | None) -> str:
         if new_profile is None:
-            raise StoreFormatError(f"{self._place} does not exist. Check the URL and the name.")
+            raise StoreMissingError(f"{self._place} does not exist. Check the URL and the name.")
         physical, profile = f"{self._name}-v1", new_profile()
         for pause in (*_SETUP_PAUSES, None):
             try:

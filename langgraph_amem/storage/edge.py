@@ -16,7 +16,7 @@ from typing import Any
 import qdrant_edge as edge
 
 from ..embedding import Profile
-from ..errors import BackendError, StoreFormatError, closed_error
+from ..errors import BackendError, StoreMissingError, closed_error
 from .backend import (
     DENSE_VECTORS,
     KEYWORD_FIELDS,
@@ -56,7 +56,7 @@ class EdgeBackend:
 
     def _open(self, new_profile: Callable[[], Profile] | None) -> None:
         folder = self._folder
-        missing = StoreFormatError(f"There is no memory store in {folder.path}. Check the path.")
+        missing = StoreMissingError(f"There is no memory store in {folder.path}. Check the path.")
         if folder.read_marker() is None and new_profile is None:
             raise missing
         folder.lock()

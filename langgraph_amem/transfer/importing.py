@@ -1,0 +1,58 @@
+"""`import_history`, the one way in."""
+
+from collections.abc import Iterable
+
+from ..portal import in_thread
+from ..record import Namespace
+from ..store.base import engine_of
+from ..store.facade import AMemStore
+from .report import ImportReport, Progress
+from .sources import Format, Reading, Source, staged
+from .times import DateOrder
+
+
+def import_history(
+    store: AMemStore,
+    source: Source,
+    *,
+    namespace: Namespace | None = None,
+    use_llm: bool = False,
+    dry_run: bool = False,
+    format: Format | None = None,
+    threads: Iterable[object] | None = None,
+    date_order: DateOrder | None = None,
+    timezone: str | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Add past conversations to a store, or restore an export. Doing it twice adds nothing.
+
+    The whole source is checked before anything is written. A `ValueError` names the place.
+
+    Args:
+        source: The path of a file, folder or zip; messages or conversations; a LangChain chat
+            loader; a checkpointer, or a graph that has one; or another `BaseStore`.
+        namespace: Where messages go; by default, to the user that each names. From an export
+            or a store, the prefix to take.
+        use_llm: Whether the store's LLM evolves the new notes, at one call for each.
+        dry_run: Count, and write nothing.
+        format: What a file holds, if that is not detected.
+        threads: Which of a checkpointer's threads to take; by default all.
+        date_order: How to read 01/02/2024, if no other date in the source settles it.
+        timezone: The zone of times that name none, such as "Europe/Oslo"; by default UTC.
+        progress: Called with the number of notes done and their total.
+    """
+    if not isinstance(store, AMemStore):
+        raise TypeError(f"The first argument is the AMemStore to fill, not {store!r:.80}.")
+    reading = Reading(
+        namespace=namespace,
+        format=format,
+        threads=threads,
+        date_order=date_order,
+        timezone=timezone,
+    )
+    engine = engine_of(store)
+    with staged(source, reading) as ready:
+        return ready.run(engine, dry_run=dry_run, use_llm=use_llm, progress=progress)
+
+
+aimport_history = in_thread(import_history)
