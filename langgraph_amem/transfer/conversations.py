@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import datetime, tzinfo
@@ -138,7 +139,7 @@ def _checked(message: Message) -> Message:
     for name in ("speaker", "thread_id", "key"):
         limits.check_key(getattr(message, name), name)
     text = message.text if message.role != "tool" else clip(message.text, limits.MAX_TEXT_CHARS)
-    text = without_blocks(limits.check_text(text, "the message"))
+    text = unicodedata.normalize("NFC", without_blocks(limits.check_text(text, "the message")))
     return dataclasses.replace(message, text=text.replace("\r\n", "\n").strip())
 
 
@@ -173,4 +174,6 @@ def _steps(messages: list[Message]) -> list[Step]:
 
 
 def _digest(parts: object) -> str:
-    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=12).hexdigest()
+    # Another system may save the same words with other code points for accents and spaces.
+    text = unicodedata.normalize("NFKC", json.dumps(parts, ensure_ascii=False))
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()

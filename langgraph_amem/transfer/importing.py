@@ -51,6 +51,8 @@ def import_history(
         timezone=timezone,
     )
     engine = engine_of(store)
+    if use_llm and not dry_run and engine.options.worker and engine.options.llm is None:
+        raise ValueError("use_llm=True needs a store that was opened with llm=.")
     with staged(source, reading) as ready:
         return ready.run(engine, dry_run=dry_run, use_llm=use_llm, progress=progress)
 

@@ -37,7 +37,8 @@ class _Post(msgspec.Struct):
 
 def is_post(value: object) -> bool:
     fields = plain_names(value) if isinstance(value, dict) else {}
-    return fields.get("type") == "message" and "ts" in fields and "role" not in fields
+    kind = str(fields.get("type")).strip().lower()
+    return kind == "message" and "ts" in fields and "role" not in fields
 
 
 def is_day(document: Document) -> bool:

@@ -110,11 +110,10 @@ def _is_lossy_loader(source: object) -> bool:
 
 
 def _format_of(documents: list[Document]) -> Format:
-    if any(_is_chat_text(document) for document in documents):
-        return "whatsapp"
-    if any(telegram.is_part(each) and telegram.is_html(each) for each in documents):
-        return "telegram"
+    """A folder or zip is judged by the files that an app names, as the rest are attachments."""
     likeliest = [each for each in documents if slack.is_day(each) or telegram.is_part(each)]
+    if any(map(_is_chat_text, likeliest or documents)):
+        return "whatsapp"
     for document in likeliest or documents:
         if telegram.is_html(document):
             return "telegram"

@@ -81,7 +81,7 @@ def _chats(value: object) -> list[_Chat]:
 
 def _posts(chat: _Chat, name: str) -> Iterator[Message]:
     for number, post in enumerate(chat.messages, 1):
-        if post.type.lower() == "message":
+        if post.type.strip().lower() != "service":
             yield Message(
                 place=f"{name}, chat {chat.id}, message {number}",
                 text="".join(map(str, post.text or "")),

@@ -79,9 +79,7 @@ def _replay(
 
 def _before(older: list[BaseMessage], known: list[BaseMessage]) -> list[BaseMessage]:
     """What a summary replaced."""
-    ids = {message.id for message in known if not _is_summary(message)}
-    if all(message.id in {each.id for each in known} for message in older[:1]):
-        return []
+    ids = {message.id for message in known}
     return older[: next((n for n, each in enumerate(older) if each.id in ids), len(older))]
 
 

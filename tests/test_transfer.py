@@ -1,0 +1,121 @@
+"""Export and restore."""
+
+import io
+import json
+
+import pytest
+
+from langgraph_amem import ImportReport, export_store, import_history
+
+from .fakes import evolver, fact_finder
+
+AL = ("memories", "al")
+
+
+def exported(store, **options):
+    file = io.BytesIO()
+    export_store(store, file, **options)
+    return file.getvalue()
+
+
+def one_sided_links(store):
+    links = {(note.key, other) for note in store.notes(AL) for other in note.links}
+    return {(one, other) for one, other in links if (other, one) not in links}
+
+
+@pytest.fixture
+def source(open_store):
+    store = open_store(llm=fact_finder(("I live in Oslo", "Lives in Oslo", "home")))
+    store.remember(AL, "I live in Oslo", key="a", thread_id="t", reply="Fint, \u2028 你好")
+    store.remember(AL, "The fjord is cold", key="b", thread_id="t", metadata={"n": 2**70})
+    store.put(("settings",), "theme", {"dark": True}, ttl=60)
+    assert store.flush(30)
+    return store
+
+
+@pytest.fixture
+def backup(source, tmp_path):
+    assert export_store(source, tmp_path / "backup.jsonl") == 4
+    return tmp_path / "backup.jsonl"
+
+
+def test_a_restore_is_exact_and_idempotent(source, backup, open_at):
+    llm = evolver()
+    target = open_at(llm=llm)
+    assert import_history(target, backup) == ImportReport(added=4)
+    assert import_history(target, backup) == ImportReport(unchanged=4)
+    assert exported(target) == backup.read_bytes()
+    assert "Oslo" in target.recall(AL, "Where do I live?").text
+    assert target.history(AL, "a") == source.history(AL, "a")
+    assert llm.prompts == []
+
+
+def test_pending_work_moves_without_its_lease(open_store, tmp_path):
+    idle, path = open_store(worker=False), tmp_path / "backup"
+    idle.remember(AL, "I keep bees")
+    path.write_bytes(exported(idle).replace(b'"job":{', b'"job":{"owner":"gone","due":%d,' % 2**52))
+    target = open_store(llm=(llm := evolver()))
+    import_history(target, path)
+    assert target.flush(30)
+    assert len(llm.prompts) == 1
+
+
+def test_one_user(source, backup, store):
+    assert import_history(store, backup, namespace=AL).added == 3
+    assert exported(store) == exported(source, namespace=AL)
+
+
+def test_a_newer_note_keeps_its_key_and_no_link_dangles(backup, store):
+    store.remember(AL, "Something newer", key="b")
+    assert import_history(store, backup) == ImportReport(added=3, conflicts=1)
+    assert store.get_note(AL, "b").text == "Something newer"
+    assert "b" not in store.get_note(AL, "a").links
+
+
+def test_an_older_note_is_replaced_with_its_links(store, open_store):
+    store.remember(AL, "Old words", key="b", thread_id="x")
+    store.remember(AL, "Unrelated sequel", key="c", thread_id="x")
+    assert store.flush(30)
+    newer = open_store(worker=False)
+    newer.remember(AL, "The fjord is cold", key="b")
+    assert import_history(store, newer).updated == 1
+    assert store.get_note(AL, "b").text == "The fjord is cold"
+    assert store.get_note(AL, "c").links == ()
+
+
+def test_a_deleted_note_comes_back_linked_both_ways(source, backup):
+    source.delete(AL, "a")
+    import_history(source, backup)
+    assert "a" in source.get_note(AL, "b").links
+    assert one_sided_links(source) == set()
+
+
+def test_a_later_export_brings_its_corrections(source, store):
+    source.remember(AL, "Drinks tea", kind="fact", key="tea")
+    import_history(store, source)
+    source.remember(AL, "Drinks coffee", kind="fact", key="coffee", supersedes=["tea"])
+    import_history(store, source)
+    assert store.get_note(AL, "tea").superseded_by == "coffee"
+
+
+def test_a_bad_export_names_its_line_and_writes_nothing(backup, store):
+    *lines, item, footer = backup.read_text().splitlines()
+    for ending, message in [
+        ([item], "line 5: the export is cut off"),
+        ([footer], "line 5: the export had 4 records, and 3"),
+        ([item, item], "line 6: .*comes twice"),
+        *(
+            ([json.dumps({**json.loads(item), **change}), footer], f"line 5: .*{cause}")
+            for change, cause in [
+                ({"namespace": ["a.b"]}, "Invalid namespace"),
+                ({"value": "{"}, "does not hold JSON"),
+                ({"value": "[]"}, "must be a dict"),
+                ({"kind": "poem"}, "not a record"),
+                ({"at": 10**30}, "out of range"),
+            ]
+        ),
+    ]:
+        backup.write_text("\n".join([*lines, *ending]))
+        with pytest.raises(ValueError, match=message):
+            import_history(store, backup)
+    assert store.list_namespaces() == []
