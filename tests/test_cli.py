@@ -12,6 +12,7 @@ import pytest
 from langgraph_amem import AMemStore
 from langgraph_amem.cli import main
 
+from .conftest import needs_server
 from .test_history_files import SAMPLES
 
 AL = ("memories", "al")
@@ -96,6 +97,19 @@ def test_import_recall_move_and_forget(run):
     assert run("forget --user al@example.com --json") == {"erased": 2}
     run("compact")
     assert "episodes    0" in run("status")
+
+
+@needs_server
+def test_a_folder_moves_to_a_server(run, server_location, tmp_path):
+    server = "--store {url} --collection {collection}".format(**server_location)
+    assert "does not exist" in run(f"status {server}", fails=True)
+    run("import --user al", HISTORY)
+    (tmp_path / "backup").write_text(backup := run("export"), encoding="utf-8")
+    run(f"import backup {server}")
+    assert run(f"export {server}") == backup
+    run(f"import --user bo {server}", HISTORY)
+    status = run(f"status --json {server}")
+    assert (status["episodes"], status["pending"]) == (4, 0)
 
 
 def test_import_says_how_many_calls_before_it_makes_them(run, tmp_path):

@@ -120,6 +120,7 @@ def test_an_ambiguous_date_needs_an_order(saved):
     [
         ("", "no messages"),
         ("[]", "no messages"),
+        ("SQLite format 3\0", "Pass its checkpointer"),
         (CLEAN + '{"role": "user", "cont', "line 6: invalid JSON"),
         ("{oops\n" + CLEAN, "line 1: invalid JSON"),
         (CLEAN.encode("cp1252"), "line 2: this is not UTF-8"),
@@ -130,7 +131,7 @@ def test_an_ambiguous_date_needs_an_order(saved):
         ("25/03/24, 1:00 - A: x\n03/26/24, 1:00 - A: y", "line 2: .*not in dmy order.*line 1"),
         (json.dumps([said("a", user_id=1), said("b", user_id=2)]), "item 2: .*share one memory"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_input_names_its_place_and_cause(saved, content, message):
     with pytest.raises(ValueError, match=message):

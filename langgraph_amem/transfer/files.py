@@ -23,6 +23,7 @@ _BYTE_ORDER_MARKS = (  # UTF-32's begins with UTF-16's
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
+_SQLITE = b"SQLite format 3\0"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_SPACE = re.compile(r"\S")
 _DAMAGE = (EOFError, UnicodeError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
@@ -156,6 +157,9 @@ def open_documents(path: str) -> Iterator[list[Document]]:
             archive = stack.enter_context(_open_zip(file, name))
             names = (each for each in archive.namelist() if not each.endswith("/"))
             yield _members(name, {each: functools.partial(archive.open, each) for each in names})
+        elif _is_database(file):
+            cause = "this is an SQLite database. Pass its checkpointer or store, as FILE.py:NAME."
+            raise InputError(name, cause)
         else:
             yield [Document(name, PurePosixPath(), _opener(file))]
 
@@ -171,6 +175,11 @@ def _rereadable(path: str, stack: ExitStack) -> Path:
     with copy.open("wb") as target:
         shutil.copyfileobj(pipe, target)
     return copy
+
+
+def _is_database(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.read(len(_SQLITE)) == _SQLITE
 
 
 def _open_zip(file: Path, name: str) -> zipfile.ZipFile:
