@@ -8,6 +8,7 @@ import pytest
 from langgraph_amem import ImportReport, export_store, import_history
 
 from .fakes import evolver, fact_finder
+from .test_evolution import link_and_revise, settled
 
 AL = ("memories", "al")
 
@@ -48,6 +49,17 @@ def test_a_restore_is_exact_and_idempotent(source, backup, open_at):
     assert "Oslo" in target.recall(AL, "Where do I live?").text
     assert target.history(AL, "a") == source.history(AL, "a")
     assert llm.prompts == []
+
+
+def test_revisions_keep_their_sources_through_a_restore(open_store, tmp_path):
+    evolved, target = open_store(llm=evolver(link_and_revise)), open_store()
+    old, new = settled(evolved, "I adopted Rex", "Rex is a greyhound")
+    export_store(evolved, tmp_path / "backup")
+    import_history(target, tmp_path / "backup")
+    assert exported(target) == exported(evolved)
+    assert "greyhound" in target.get_note(old.namespace, old.key).context
+    target.delete(new.namespace, new.key)
+    assert b"greyhound" not in exported(target)
 
 
 def test_pending_work_moves_without_its_lease(open_store, tmp_path):

@@ -1,7 +1,7 @@
 """The work done for one note. Every step can be replayed after a crash."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from msgspec.structs import replace
 
@@ -19,6 +19,10 @@ from .planning import Planner
 from .tally import Tally
 
 _REVERSE: dict[LinkKind, LinkKind] = {"previous": "next", "next": "previous"}
+
+
+def worth_a_call(text: str, steps: Sized) -> bool:
+    return bool(steps) or not is_small_talk(text)
 
 
 class Jobs:
@@ -64,8 +68,7 @@ class Jobs:
         )
         if deepened is None:
             return
-        trivial = is_small_talk(note.text) and not note.steps
-        consult = self._advisor is not None and job.use_llm and not trivial
+        consult = self._advisor is not None and job.use_llm and worth_a_call(note.text, note.steps)
         with self._eraser.gate.hold(note.namespace):
             if not self._records.follow(note.namespace, [note.ref]):
                 return  # erased meanwhile, so no job would be left to mend a crash below

@@ -75,7 +75,7 @@ def without_lease(record: Record) -> Record:
 
 
 def _line(value: object) -> bytes:
-    text = msgspec.json.encode(value, order="deterministic").decode()
+    text = msgspec.json.encode(value).decode()
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n"
 
 

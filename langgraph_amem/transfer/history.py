@@ -7,6 +7,7 @@ from langgraph.store.base import Item, PutOp
 from msgspec.structs import replace
 
 from .. import clock
+from ..evolution.jobs import worth_a_call
 from ..evolution.queue import Queue, in_stage
 from ..record import Record
 from ..storage.backend import Order
@@ -14,7 +15,6 @@ from ..storage.records import point_id
 from ..store.engine import Engine
 from ..store.options import Options
 from ..store.writing import Utterance, item_record, note_record, write
-from ..text.words import is_small_talk
 from .conversations import ASSISTANT, IMPORTED
 from .report import ImportReport, Progress, Verdict, pages
 from .spool import Spool
@@ -70,9 +70,9 @@ def _verdict(old: Record | None, entry: Entry, options: Options) -> Verdict:
 def _needs_llm(entry: Entry, options: Options) -> bool:
     if isinstance(entry, Item):
         record = _item_record(entry, options)
-        return record.is_note and not is_small_talk(record.text)
+        return record.is_note and worth_a_call(record.text, ())
     # Facts are drawn from what users say, not from what the agent does.
-    return entry.speaker != ASSISTANT and (bool(entry.steps) or not is_small_talk(entry.text))
+    return entry.speaker != ASSISTANT and worth_a_call(entry.text, entry.steps)
 
 
 def _record(engine: Engine, entry: Entry, use_llm: bool) -> Record:
