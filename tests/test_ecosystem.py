@@ -50,12 +50,14 @@ def test_langmem_tools(store, schema):
     assert store.get(AL, key) is None
 
 
-def test_deepagents_files(store):
-    agent = {"middleware": [FilesystemMiddleware(backend=StoreBackend)], "store": store}
+@pytest.mark.parametrize("namespace", [("files",), AL], ids=["plain items", "notes"])
+def test_deepagents_files(store, namespace):
+    backend = StoreBackend(namespace=lambda runtime: namespace)
+    agent = {"middleware": [FilesystemMiddleware(backend=backend)], "store": store}
     use("write_file", {"file_path": "/plan.md", "content": "step one\nstep two"}, **agent)
     [first] = store.search(())
     for n in range(120):  # more than one of its pages
-        store.put(first.namespace, f"/old/{n}.md", first.value, index=False)
+        store.put(namespace, f"/old/{n}.md", first.value, index=False)
     use("edit_file", {"file_path": "/plan.md", "old_string": "two", "new_string": "2b"}, **agent)
     assert "step 2b" in use("read_file", {"file_path": "/plan.md"}, **agent)
     assert use("ls", {"path": "/old"}, **agent).count(".md") == 120

@@ -173,12 +173,12 @@ def test_looking_changes_nothing_and_logs_nothing(store, visitor, capfd):
 
 
 def test_users_have_their_own_ids_and_other_namespaces_follow(store, visitor):
-    for namespace in (AL, AL, user_namespace("100%2E*"), ("acme", "memories"), ("memories", " ")):
+    for namespace in (AL, AL, user_namespace("100~2E*"), ("acme", "memories"), ("memories", " ")):
         store.remember(namespace, "I keep bees")
     store.put(("settings",), "theme", {"dark": True})
     found = [(u["name"], u["is_user"], u["notes"]) for u in visitor.get("users")["users"]]
     assert found == [
-        ("100%2E*", True, 1),
+        ("100~2E*", True, 1),
         ("al@example.com", True, 2),
         ("acme / memories", False, 1),
         ("memories /  ", False, 1),

@@ -101,9 +101,9 @@ def test_half_an_emoji_does_not_lose_a_note(open_store):
 
 
 def test_no_two_user_ids_share_a_namespace():
-    ids = ["a.b", "a%2Eb", "a_b", "a-b", "A.b", "a.b ", "*", "%2A", "a\0"]
+    ids = ["a.b", "a~2Eb", "a_b", "a-b", "A.b", "a.b ", "*", "~2A", "a\0"]
     assert len({user_namespace(each) for each in ids}) == len(ids)
-    assert user_namespace("al@example.com") == ("memories", "al@example%2Ecom")
+    assert user_namespace("al@example.com") == ("memories", "al@example~2Ecom")
     assert user_namespace(7) == ("memories", "7")
     for missing in (None, "", " "):
         with pytest.raises((TypeError, ValueError), match="user id"):

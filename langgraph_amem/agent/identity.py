@@ -13,7 +13,8 @@ from ..store.facade import AMemStore
 
 UserId = str | int | UUID
 UserResolver = Callable[[Runtime[Any], RunnableConfig], UserId | None]
-_ESCAPES = str.maketrans({"%": "%25", ".": "%2E", "*": "%2A", "\0": "%00"})
+# With a tilde, as deepagents refuses a percent sign in a label.
+_ESCAPES = {character: f"~{ord(character):02X}" for character in "~.*\0"}
 
 
 def user_namespace(user_id: UserId) -> Namespace:
@@ -22,7 +23,14 @@ def user_namespace(user_id: UserId) -> Namespace:
         raise TypeError(f"A user id is a str, an int or a UUID, not {type(user_id).__name__}.")
     if not str(user_id).strip():
         raise ValueError("The user id is empty. Pass one that is unique to this user.")
-    return check_namespace(("memories", str(user_id).translate(_ESCAPES)))
+    return check_namespace(("memories", str(user_id).translate(str.maketrans(_ESCAPES))))
+
+
+def unescaped(label: str) -> str:
+    """The user id behind a label."""
+    for character, escape in reversed(_ESCAPES.items()):
+        label = label.replace(escape, character)
+    return label
 
 
 def find_user(

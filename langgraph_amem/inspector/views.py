@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
-from urllib.parse import unquote
 
-from ..agent.identity import user_namespace
+from ..agent.identity import unescaped, user_namespace
 from ..note import Note, Revision, note_of, revisions_of
 from ..record import Namespace, Record, Ref
 from ..storage.backend import joined
@@ -21,7 +20,7 @@ _EXCERPT_CHARS = 240
 
 def owner(namespace: Namespace) -> Json:
     """A user's id as the app gave it, or else the namespace's labels."""
-    user_id = unquote(namespace[-1])
+    user_id = unescaped(namespace[-1])
     try:
         is_user = user_namespace(user_id) == namespace
     except ValueError:  # no user can have this id
