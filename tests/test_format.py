@@ -1,0 +1,111 @@
+"""What a release stored, and the names that it offered, hold in every later one."""
+
+import inspect
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from langchain_core.embeddings import DeterministicFakeEmbedding
+
+import langgraph_amem
+from langgraph_amem import AMemStore, EmbedderMismatchError, export_store, import_history, reindex
+from langgraph_amem.record import FORMAT
+from tests.agents import AL
+from tests.fakes import WordEmbeddings, evolver
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def old_store(request, tmp_path):
+    """Holds `memory`, a closed store, and `export.jsonl`, as that format's release wrote them."""
+    with tarfile.open(FORMATS / f"{request.param}.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+def check_contents(store):
+    assert store.get(("settings", "al"), "theme").value == {"dark": True, "big": 2**70, "x": "猫"}
+    assert [i.key for i in store.search(("settings",), filter={"dark": True})] == ["theme"]
+    refund = store.get_note(AL, "refund")
+    assert (refund.steps[0].failed, refund.outcome, refund.tags) == (True, "failed", ("support",))
+    assert "retry" in refund.links
+    assert [r.change for r in store.history(AL, "refund")][:3] == [
+        "indexed",
+        "described",
+        "revised",
+    ]
+    standing = store.recall(AL, "Hello").text
+    assert ("Eastern" in standing, "peanuts" in standing, "Pacific" in standing) == (
+        True,
+        True,
+        False,
+    )
+    for query, found in [
+        ("A-10293", "It was order A-10293"),
+        ("我的猫叫什么", "小白"),
+        ("What did you tell me about my inhaler?", "spare inhaler"),
+    ]:
+        assert found in store.recall(AL, query).text
+    assert (store.status().pending, store.status().failed) == (1, 1)
+
+
+def test_an_old_store_opens_whole(open_store, old_store):
+    with open_store(old_store / "memory", worker=False) as store:
+        check_contents(store)
+        export_store(store, old_store / "again.jsonl")
+    before, after = (
+        [json.loads(line) for line in (old_store / name).read_text("utf-8").splitlines()[1:-1]]
+        for name in ("export.jsonl", "again.jsonl")
+    )
+    assert all(old.items() <= new.items() for old, new in zip(before, after, strict=True))
+    store = open_store(old_store / "memory", llm=evolver(lambda shown: {"tags": ["late"]}))
+    assert store.retry_failed() == 1
+    assert store.flush(60)
+    assert [store.get_note(AL, key).tags for key in ("pending", "failed")] == [("late",)] * 2
+    store.delete(AL, "move")
+    assert "Pacific" in store.recall(AL, "Hello").text
+
+
+def test_an_old_export_restores_whole(open_store, old_store):
+    store = open_store(worker=False)
+    import_history(store, old_store / "export.jsonl")
+    check_contents(store)
+
+
+def test_another_embedder_is_refused_until_the_store_is_reindexed(location, open_at):
+    with open_at(embeddings=WordEmbeddings(384)) as store:
+        store.remember(AL, "My greyhound hurt his paw", key="dog")
+        store.remember(AL, "Taxes are due in April")
+        assert store.flush(60)
+        before = list(store.notes(AL)), store.search(())
+    with pytest.raises(EmbedderMismatchError, match=r"WordEmbeddings.*MiniLM.*amem reindex"):
+        open_at()
+    reindex(**{name: each for name, each in location.items() if name != "collection_options"})
+    with pytest.raises(EmbedderMismatchError, match=r"MiniLM.*DeterministicFake"):
+        open_at(embeddings=DeterministicFakeEmbedding(size=384))
+    store = open_at()
+    assert (list(store.notes(AL)), store.search(())) == before
+    assert store.search(AL, query="an injured dog")[0].key == "dog"
+
+
+def test_an_embedder_is_known_by_its_vectors_not_its_name(open_store, tmp_path):
+    open_store(tmp_path, embeddings=WordEmbeddings()).close()
+    assert open_store(tmp_path, index={"embed": WordEmbeddings().embed_documents}).search(()) == []
+
+
+def public_surface():
+    """Each public name with its parameters or fields."""
+    owners = {name: getattr(langgraph_amem, name) for name in langgraph_amem.__all__}
+    methods = {f"AMemStore.{n}": m for n, m in vars(AMemStore).items() if n[0] not in "_a"}
+    return {
+        name: [] if name.endswith("Error") else list(inspect.signature(each).parameters)
+        for name, each in (owners | methods).items()
+    }
+
+
+def test_the_public_surface_is_the_promised_one():
+    """Add to the file when you add a name. Never take one out."""
+    assert public_surface() == json.loads((FORMATS / "surface.json").read_text())
