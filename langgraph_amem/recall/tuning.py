@@ -38,7 +38,7 @@ SPEAKER_WEIGHT = 2.5  # the query names its speaker
 PERIOD_WEIGHT = 4.0  # the query names its date
 WHEN_WEIGHT = 1.9  # the query asks when, and the note says when
 FIRST_PERSON_WEIGHT = 0.65  # people are asked about what they said of themselves
-# Set by hand: the benchmark has no feedback and few identifiers.
+# Not fitted: the benchmark has no feedback and few identifiers.
 IDENTIFIER_WEIGHT = 3.0  # more than a neighbour can gain, so an exact match comes first
 OUTCOME_WEIGHT = {"worked": 1.0, "approved": 1.0, "failed": -1.0, "rejected": -1.0}
 # Days over which a period's pull fades. Events are mostly told afterwards.
