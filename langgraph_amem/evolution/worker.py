@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -192,7 +193,9 @@ class Worker:
 
     def _look_for_work(self) -> None:
         for stage in self._lanes:
-            for namespace in self._queue.namespaces(stage):
+            namespaces = self._queue.namespaces(stage)
+            random.Random().shuffle(namespaces)  # or every process would go for the same job first
+            for namespace in namespaces:
                 self.notify(namespace, stage)
 
     def _renew_leases(self) -> None:
