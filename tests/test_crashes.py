@@ -1,5 +1,6 @@
 """A process may die at any moment, and what it acknowledged stands."""
 
+import functools
 import itertools
 import random
 import threading
@@ -32,9 +33,9 @@ def test_kills_of_a_servers_client(server_location):
 def die_at_write(store, number, just_before):
     """The store's write with this number is its last contact with Qdrant."""
     backend, writes, dead = engine_of(store).records.backend, itertools.count(), threading.Event()
-    swap, read = backend.swap, backend.read
+    swap = backend.swap
 
-    def mortal_read(*args, **kwargs):
+    def mortal_read(read, *args, **kwargs):
         if dead.is_set():
             raise BackendError("dead")
         return read(*args, **kwargs)
@@ -49,7 +50,9 @@ def die_at_write(store, number, just_before):
         dead.set()
         raise BackendError("dead")
 
-    backend.swap, backend.read = mortal_swap, mortal_read
+    backend.swap = mortal_swap
+    backend.read = functools.partial(mortal_read, backend.read)
+    backend.records = functools.partial(mortal_read, backend.records)
     return dead
 
 

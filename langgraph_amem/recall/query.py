@@ -104,7 +104,7 @@ def _named(records: Records, where: Where, text: str) -> list[str]:
     wanted = terms.speaker_terms(word for word in words if word.lower() not in _ROLES)
     names: list[str] = []
     while wanted and len(names) < tuning.MAX_SPEAKERS:
-        [found] = records.backend.search([Search("terms", wanted, where, 1)])
+        [found] = records.backend.search([Search("terms", wanted, where, 1, scored=False)])
         name = next((note.speaker for note in records.read(found).values()), None)
         if name is None or wanted.keys().isdisjoint(own := terms.speaker_terms([name])):
             break

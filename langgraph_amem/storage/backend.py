@@ -68,11 +68,12 @@ class Search(NamedTuple):
     query: list[float] | Terms
     where: Where
     limit: int
+    scored: bool = True  # False if any match will do, which spares counting the corpus
 
     @property
     def corpus(self) -> Where:
         """What IDF is counted over, so that other users' notes never move a score."""
-        return Where(namespace=self.where.namespace, prefix=self.where.prefix)
+        return Where(self.where.namespace, self.where.prefix) if self.scored else Where()
 
 
 class Order(NamedTuple):
@@ -91,6 +92,9 @@ class Backend(Protocol):
     exclusive: bool  # no other process can write, so jobs need no lease
 
     def read(self, ids: Sequence[str], *, vectors: bool = False) -> list[Point]: ...
+
+    def records(self, ids: Sequence[str]) -> dict[str, str]:
+        """Only each point's `record`. Reading is a third of a recall, so this skips the rest."""
 
     def swap(self, swaps: Sequence[Swap]) -> list[bool]:
         """False can also mean written and at once overwritten, so changes must be idempotent."""

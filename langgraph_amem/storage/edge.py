@@ -114,6 +114,13 @@ class EdgeBackend:
         with self._using() as shard:
             return [_point(found) for found in shard.retrieve(list(ids), True, vectors)]
 
+    def records(self, ids: Sequence[str]) -> dict[str, str]:
+        with self._using() as shard:
+            found: list[Any] = shard.retrieve(list(ids), ["record"], False)
+        # They come in the order asked, and a point's `id` is slow to build.
+        found_ids = ids if len(found) == len(ids) else [str(each.id) for each in found]
+        return {id_: each.payload["record"] for id_, each in zip(found_ids, found, strict=True)}
+
     def swap(self, swaps: Sequence[Swap]) -> list[bool]:
         with self._using() as shard:
             self._folder.need_space(sum(_size(swap.point) for swap in swaps))

@@ -68,7 +68,8 @@ class Records:
     def read(self, ids: Iterable[str]) -> dict[str, Record]:
         """The live records among these point ids."""
         now, wanted = clock.now(), list(ids)
-        found = ((p.id, record_of(p)) for p in self.backend.read(wanted)) if wanted else ()
+        texts = self.backend.records(wanted) if wanted else {}
+        found = zip(texts, map(_decode, texts.values()), strict=True)
         return {id_: record for id_, record in found if record.is_live(now)}
 
     def get(self, namespace: Namespace, key: str) -> Record | None:

@@ -62,6 +62,9 @@ class ServerBackend:
             time.sleep(pause)
         raise BackendError(f"Qdrant's replicas disagree on point {ids[0]}. Check the cluster.")
 
+    def records(self, ids: Sequence[str]) -> dict[str, str]:
+        return {point.id: point.payload["record"] for point in self.read(ids)}
+
     def swap(self, swaps: Sequence[Swap]) -> list[bool]:
         won = []
         for request in _requests(swaps):
