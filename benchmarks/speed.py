@@ -37,7 +37,7 @@ from .tables import markdown
 
 NOTES, FEW_NOTES, WRITES = 10_000, 1_000, 200
 USERS, NOTES_PER_USER = 1_000, 100
-BACKLOG = 2_000
+BACKLOG, IMPORTER = 4_000, ("memories", "importer")
 
 
 def report(times: dict[str, list[float]], baseline: str) -> None:
@@ -104,23 +104,28 @@ def peers(locomo: Path, folder: Path) -> None:
 
 
 def backlog(locomo: Path, folder: Path) -> None:
-    """Recall while the worker links another user's notes and embeds their replies."""
+    """Recall while the worker links another user's notes, with and without replies to embed."""
     notes, questions = notes_and_questions(locomo, FEW_NOTES + BACKLOG)
-    with AMemStore(folder) as store:
+    embeddings = SharedEmbeddings()
+    with AMemStore(folder, embeddings=embeddings) as store:
         fill(store, notes[:FEW_NOTES])
-    with AMemStore(folder, worker=False) as store:
-        for number, turn in enumerate(notes[FEW_NOTES:]):
-            reply = " ".join(other.text for other in notes[number : number + number % 8])
-            remember(store, replace(turn, reply=reply or None), ("memories", "importer"))
+    times = {}
+    for work, replies in (("linking", 0), ("embedding replies", 4)):
+        with AMemStore(folder, embeddings=embeddings, worker=False) as store:
+            for number, turn in enumerate(notes[FEW_NOTES:]):
+                reply = " ".join(other.text for other in notes[number : number + replies])
+                remember(store, replace(turn, text=turn.text + SYNTHETIC, reply=reply), IMPORTER)
+        with AMemStore(folder) as store:
+            times[f"worker {work}"] = [milliseconds(store.recall, USER, q) for q in questions]
+            if not (left := store.status().pending):
+                sys.exit("The backlog ran out before the questions did. Raise BACKLOG.")
+            print(
+                f"While {work}, the worker did {BACKLOG - left} jobs in {len(questions)} recalls."
+            )
+            store.forget(IMPORTER)
     with AMemStore(folder) as store:
-        busy = [milliseconds(store.recall, USER, query) for query in questions]
-        left = store.status().pending
-        if not left:
-            sys.exit("The backlog ran out before the questions did. Raise BACKLOG.")
-        store.flush()
         idle = [milliseconds(store.recall, USER, query) for query in questions]
-    print(f"The worker did {BACKLOG - left} jobs during {len(busy)} recalls.")
-    report({"recall, worker idle": idle, "recall, worker busy": busy}, "recall, worker idle")
+    report({"worker idle": idle, **times}, "worker idle")
 
 
 def tenants(locomo: Path, folder: Path) -> None:

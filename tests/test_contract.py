@@ -227,6 +227,7 @@ def test_a_remembered_note_is_an_item(store):
         "reply": "Noted.",
         "metadata": {"app": "web"},
     }
+    assert keys(store.search(NOTES, filter={"content": "I like tea"})) == [note.key]
     assert keys(store.search(NOTES, query="tea", filter={"metadata": {"app": "web"}})) == [note.key]
 
 

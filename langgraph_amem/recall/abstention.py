@@ -16,7 +16,7 @@ def confidence(candidates: list[Candidate], query: Query) -> float:
     evidence = max((_evidence(candidate, query) for candidate in best), default=0.0)
     evidence += tuning.PERSONAL_EVIDENCE * query.personal
     evidence += tuning.SPEAKER_EVIDENCE * bool(query.speakers)
-    chance = tuning.CHANCE_EVIDENCE + tuning.CROWD_EVIDENCE * min(1, len(candidates) / tuning.POOL)
+    chance = tuning.CHANCE_EVIDENCE + tuning.CROWD_EVIDENCE * min(1, len(candidates) / query.pool)
     return min(1.0, max(0.0, (evidence - chance) / tuning.SURE_MARGIN))
 
 

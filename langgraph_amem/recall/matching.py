@@ -54,10 +54,11 @@ def find(records: Records, where: Where, query: Query, hidden: Hidden) -> list[C
         return {i: records.embedder.closeness(cosine) for i, cosine in pool(name).items()}
 
     own, replies = close("dense") | close("period"), close("passages")
-    floor = max(tuning.UNRELATED, _floor(close("dense")))
-    for id_, match in _matches(own, floor, pool("terms")).items():
+    floor = max(tuning.UNRELATED, _floor(close("dense"), query.pool))
+    for id_, match in _matches(own, floor, _shares(pool("terms"), query.pool)).items():
         found[id_].match = match
-    _credit_replies(found, _matches(replies, floor, pool("passage_terms")), query)
+    reply_shares = _shares(pool("passage_terms"), query.pool)
+    _credit_replies(found, _matches(replies, floor, reply_shares), query)
     best = max([tuning.WEAKEST_BEST, *(candidate.match for candidate in found.values())])
     exact, exact_reply = _singled_out(pool("exact")), _singled_out(pool("exact_reply"))
     exact_reply = _best(exact_reply, tuning.QUOTED_REPLIES)
@@ -106,7 +107,7 @@ def _best(scores: Scores, count: int) -> Scores:
 
 
 def _search(records: Records, where: Where, query: Query, extra: int) -> dict[str, Scores]:
-    deep, shallow = tuning.POOL + extra, tuning.SIDE_POOL + extra
+    deep, shallow = query.pool + extra, tuning.SIDE_POOL + extra
     exact = exact_terms(query.identifiers)
     searches = {
         "dense": Search("dense", query.vector, where, deep),
@@ -128,22 +129,21 @@ def _search(records: Records, where: Where, query: Query, extra: int) -> dict[st
     return results | {"passages": passages}
 
 
-def _floor(scores: Scores) -> float:
+def _floor(scores: Scores, pool: int) -> float:
     """What a note just outside a full pool would score."""
-    if len(scores) < tuning.POOL:
+    if len(scores) < pool:
         return 0.0
     ranked = sorted(scores.values(), reverse=True)
-    return min(ranked[tuning.POOL - 1], tuning.MAX_FLOOR * ranked[0])
+    return min(ranked[pool - 1], tuning.MAX_FLOOR * ranked[0])
 
 
-def _shares(scores: Scores) -> Scores:
-    floor = _floor(scores)
+def _shares(scores: Scores, pool: int) -> Scores:
+    floor = _floor(scores, pool)
     span = max(scores.values(), default=0.0) - floor
     return {i: max(0.0, score - floor) / span for i, score in scores.items()} if span > 0 else {}
 
 
-def _matches(closeness: Scores, floor: float, keywords: Scores) -> Scores:
-    shares = _shares(keywords)
+def _matches(closeness: Scores, floor: float, shares: Scores) -> Scores:
     return {
         id_: max(0.0, closeness.get(id_, 0.0) - floor) + tuning.KEYWORD_WEIGHT * shares.get(id_, 0)
         for id_ in closeness | shares

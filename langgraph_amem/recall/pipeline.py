@@ -1,5 +1,7 @@
 """Recall from end to end: search, expand, correct, pack."""
 
+import dataclasses
+
 from ..record import Record
 from ..storage.backend import Where
 from ..storage.records import Records
@@ -23,6 +25,7 @@ def recall(records: Records, request: Request, reranker: "Reranker | None") -> R
     query, confidence, relevant = None, 0.0, list[Candidate]()
     if not is_small_talk(request.query):
         query = read_query(records, scopes, request.query, request.now, request.recent)
+        query = dataclasses.replace(query, pool=_pool(request.max_tokens))
         relevant, confidence = _relevant(records, scopes, query, request)
     excerpts = Excerpts(records, query)
     lines = Lines(request, excerpts, relevant)
@@ -35,6 +38,10 @@ def recall(records: Records, request: Request, reranker: "Reranker | None") -> R
         truth.with_corrections(records, relevant),
         confidence,
     )
+
+
+def _pool(budget: int) -> int:
+    return min(tuning.POOL, max(tuning.MIN_POOL, budget // tuning.TOKENS_PER_POOLED_NOTE))
 
 
 def _relevant(

@@ -39,6 +39,7 @@ class Query:
     period: dates.Period | None
     asks_when: bool
     personal: bool
+    pool: int = tuning.POOL
 
     def coverage(self, text: str) -> float:
         """The share of the query's content words that are in `text`."""

@@ -2,6 +2,8 @@
 
 # Searching. Every note found is read, so the pools bound the cost of a recall.
 POOL = 100  # notes from the dense search, and from the keyword search
+TOKENS_PER_POOLED_NOTE = 25  # a smaller budget shows fewer notes, so it needs a smaller pool
+MIN_POOL = 60
 SIDE_POOL = 30  # from each search of replies, of identifiers and of a named period
 MAX_HIDDEN = 200  # the pools grow by the notes that the model can see, up to this many
 MAX_QUERY_CHARS = 1_000

@@ -16,6 +16,8 @@ PINNED = "pinned"
 MANY_VALUES = "values"  # too many to list, so the item passes every value look-up
 _MAX_VALUE_MARKS = 32
 _MAX_MARKED_CHARS = 128
+# Each distinct mark costs memory, and these differ in every note but are seldom filtered on.
+_UNMARKED_PATHS = ("content", "reply", "at")
 
 
 def stage(name: Stage) -> str:
@@ -31,12 +33,14 @@ def thread(thread_id: str) -> str:
 
 
 def unanswered(key: str) -> str:
-    """A turn with no reply yet, which may be resumed."""
+    """A turn that called a tool and has no reply yet, which may be resumed."""
     return f"unanswered:{_digest(key)}"
 
 
 def value(path: str, scalar: object) -> str | None:
     """The mark of "`path` equals `scalar`", where there is one."""
+    if path in _UNMARKED_PATHS:
+        return None
     if isinstance(scalar, float) and scalar.is_integer():
         scalar = int(scalar)
     if isinstance(scalar, str):
@@ -52,7 +56,7 @@ def marks_of(record: Record) -> list[str]:
         marks.append(stage(record.job.stage))
     if record.thread_id is not None and record.kind == "episode":
         marks.append(thread(record.thread_id))
-        if record.reply is None:
+        if record.reply is None and (record.steps or (record.job and record.job.stage == "draft")):
             marks.append(unanswered(record.key))
     if (record.pinned or record.standing) and not record.superseded_by:
         marks.append(PINNED if record.pinned else STANDING)
