@@ -108,8 +108,11 @@ def test_a_job_that_breaks_off_is_replayed_without_a_second_call(open_store, mon
 
 def test_small_talk_costs_no_call(open_store):
     llm = evolver()
-    settled(open_store(llm=llm), "Hi!", "Thanks, bye", "ok 👍")
+    store = open_store(llm=llm)
+    settled(store, "Hi there!", "Thanks so much for your help, bye", "ok 👍", "What's up?")
     assert llm.prompts == []
+    settled(store, "How much is it?", "What is the problem?")
+    assert len(llm.prompts) == 2
 
 
 def test_the_same_note_again_costs_no_call(open_store):
