@@ -129,6 +129,12 @@ def backlog(locomo: Path, folder: Path) -> None:
 
 
 def tenants(locomo: Path, folder: Path) -> None:
+    """Each step has its own process, as on Linux a child inherits its parent's peak memory."""
+    in_new_process(fill_tenants, locomo, folder)
+    in_new_process(recall_among_tenants, locomo, folder)
+
+
+def fill_tenants(locomo: Path, folder: Path) -> None:
     notes, _ = notes_and_questions(locomo, NOTES)
     embeddings, supply = SharedEmbeddings(), itertools.cycle(notes)
     with AMemStore(folder / "alone", embeddings=embeddings) as alone:
@@ -141,7 +147,6 @@ def tenants(locomo: Path, folder: Path) -> None:
                 remember(crowd, other, ("memories", str(user)))
             crowd.flush()
     print(f"Peak resident memory while writing and linking: {peak_megabytes():.0f} MB", flush=True)
-    in_new_process(recall_among_tenants, locomo, folder)
 
 
 def recall_among_tenants(locomo: Path, folder: Path) -> None:

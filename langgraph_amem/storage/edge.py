@@ -238,7 +238,10 @@ def _is_from_edge(error: BaseException) -> bool:
 def _create(path: Path, dims: int) -> edge.EdgeShard:
     path.mkdir()
     best_of = edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim)
-    dense = edge.EdgeVectorParams(dims, edge.Distance.Dot, multivector_config=best_of)
+    # Cold, or each open would page in every vector file whole, unused space included.
+    dense = edge.EdgeVectorParams(
+        dims, edge.Distance.Dot, multivector_config=best_of, memory=edge.Memory.Cold
+    )
     sparse = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
     config = edge.EdgeConfig(
         vectors=dict.fromkeys(DENSE_VECTORS, dense),
@@ -251,8 +254,10 @@ def _create(path: Path, dims: int) -> edge.EdgeShard:
 
 
 def _ensure_indexes(shard: edge.EdgeShard) -> None:
-    wanted = dict.fromkeys(KEYWORD_FIELDS, edge.PayloadSchemaType.Keyword)
-    wanted.update(dict.fromkeys(TIME_FIELDS, edge.PayloadSchemaType.Float))
+    wanted: dict[str, edge.KeywordIndexParams | edge.FloatIndexParams] = {
+        **dict.fromkeys(KEYWORD_FIELDS, edge.KeywordIndexParams(memory=edge.Memory.Cold)),
+        **dict.fromkeys(TIME_FIELDS, edge.FloatIndexParams(memory=edge.Memory.Cold)),
+    }
     present = shard.info().payload_schema
     for field, schema in wanted.items():
         if field not in present:

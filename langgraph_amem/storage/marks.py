@@ -1,7 +1,8 @@
 """Tokens in a point's one `marks` index, by which records are found again.
 
 A single array serves every look-up, as Qdrant Cloud refuses filters on unindexed keys and
-limits the number of indexes. User text is hashed, so it never reaches a filter.
+limits the number of indexes. User text is hashed, so it never reaches a filter. A mark
+has at most 15 bytes, which Qdrant holds without a separate allocation.
 """
 
 import hashlib
@@ -25,16 +26,16 @@ def stage(name: Stage) -> str:
 
 
 def mention(stamp: str) -> str:
-    return f"mention:{stamp}"
+    return f"m{stamp[:14]}"
 
 
 def thread(thread_id: str) -> str:
-    return f"thread:{_digest(thread_id)}"
+    return f"t{_digest(thread_id)}"
 
 
 def unanswered(key: str) -> str:
     """A turn that called a tool and has no reply yet, which may be resumed."""
-    return f"unanswered:{_digest(key)}"
+    return f"u{_digest(key)}"
 
 
 def value(path: str, scalar: object) -> str | None:
@@ -44,9 +45,9 @@ def value(path: str, scalar: object) -> str | None:
     if isinstance(scalar, float) and scalar.is_integer():
         scalar = int(scalar)
     if isinstance(scalar, str):
-        return f"value:{_digest(f'{path}=s{scalar}')}" if len(scalar) <= _MAX_MARKED_CHARS else None
+        return f"v{_digest(f'{path}=s{scalar}')}" if len(scalar) <= _MAX_MARKED_CHARS else None
     if scalar is None or isinstance(scalar, int | float):
-        return f"value:{_digest(f'{path}=n{scalar}')}"
+        return f"v{_digest(f'{path}=n{scalar}')}"
     return None
 
 
@@ -75,4 +76,4 @@ def _value_marks(fields: Mapping[str, Any], prefix: str) -> Iterator[str]:
 
 
 def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
+    return hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=7).hexdigest()

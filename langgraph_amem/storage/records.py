@@ -107,7 +107,8 @@ class Records:
         return map(record_of, self.points(where))
 
     def mentioning(self, namespace: Namespace, stamp: str) -> list[Record]:
-        return list(self.scan(Where(namespace, marks=((marks.mention(stamp),),))))
+        marked = self.scan(Where(namespace, marks=((marks.mention(stamp),),)))
+        return [record for record in marked if stamp in record.mentions()]  # a mark is a prefix
 
     def first(self, where: Where, order: Order, limit: int = 1) -> list[Record]:
         return [record_of(point) for point in self.backend.first(where, order, limit)]
