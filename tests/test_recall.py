@@ -156,6 +156,36 @@ def test_a_named_time_comes_first(store, when, dish):
     assert found(store, f"What did I cook {when}?", now=MAY)[0] == f"I cooked {dish} for dinner"
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "What do you know about me?",
+        "Hi, do you remember me?",
+        "What do you remember?",
+        "What did we talk about last time?",
+        "Remind me where we left off",
+        "What have I told you so far?",
+        "Please summarise our last conversation",
+    ],
+)
+def test_a_question_about_the_memory_itself_gets_the_users_latest_notes(store, query):
+    team = ("memories", "team")
+    store.remember(team, "What we know about customers is in the CRM")
+    for day, text in enumerate([*BACKGROUND, "Thanks, bye!"]):
+        store.remember(AL, text, at=MAY + timedelta(days=day), thread_id=str(day))
+    seen = store.remember(AL, "My bicycle has a puncture")
+    store.flush()
+    options = {"shared": [team], "exclude": [seen.key]}
+    assert sorted(found(store, query, **options)) == sorted(BACKGROUND)
+    assert found(store, query, max_tokens=55, **options) == BACKGROUND[-1:]
+
+
+def test_a_question_about_the_memory_that_has_a_subject_is_searched(store):
+    fill(store)
+    assert found(store, "What did I tell you about the boiler?") == [BACKGROUND[2]]
+    assert found(store, "What do you know about ethanol?") == []
+
+
 def test_a_day_can_be_asked_for_with_no_subject(store):
     fill(store, at=MAY - timedelta(90))
     store.remember(AL, "The van needs new brakes", at=MAY - timedelta(1))

@@ -10,7 +10,7 @@ from .rank import nearness
 
 def confidence(candidates: list[Candidate], query: Query) -> float:
     """0 if the best matches are no better than chance, rising to 1."""
-    if any(c.exact or _is_asked_for_by_date(c, query) for c in candidates):
+    if query.overview or any(c.exact or _is_asked_for_by_date(c, query) for c in candidates):
         return 1.0
     best = heapq.nlargest(tuning.EVIDENCE_NOTES, candidates, key=lambda c: c.match)
     evidence = max((_evidence(candidate, query) for candidate in best), default=0.0)

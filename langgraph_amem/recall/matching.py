@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from .. import clock
 from ..record import Record
-from ..storage.backend import Between, Search, Where
-from ..storage.records import Records
+from ..storage.backend import Between, Order, Search, Where
+from ..storage.records import NOTE_KINDS, Records
 from ..text.passages import PASSAGE_CHARS
 from ..text.terms import exact_terms
+from ..text.words import is_small_talk
 from . import tuning
 from .query import Query
 from .result import Reason
@@ -70,6 +71,14 @@ def find(records: Records, where: Where, query: Query, hidden: Hidden) -> list[C
         if candidate.exact:  # halfway to the top, which keeps the order among exact matches
             candidate.match = (candidate.match + 1) / 2
     return list(found.values())
+
+
+def latest(records: Records, where: Where, query: Query, hidden: Hidden) -> list[Candidate]:
+    """In place of a search: the newer a note, the better it matches."""
+    limit, now = query.pool + min(hidden.count, tuning.MAX_HIDDEN), clock.now()
+    found = records.first(dataclasses.replace(where, kinds=NOTE_KINDS), Order("at", True), limit)
+    notes = (n for n in found if n.is_live(now) and not (hidden.test(n) or is_small_talk(n.text)))
+    return [Candidate(note, match=1 - place / limit) for place, note in enumerate(notes)]
 
 
 def has_long_reply(note: Record) -> bool:

@@ -29,7 +29,7 @@ def recall(records: Records, request: Request, reranker: "Reranker | None") -> R
         relevant, confidence = _relevant(records, scopes, query, request)
     excerpts = Excerpts(records, query)
     lines = Lines(request, excerpts, relevant)
-    if reranker is not None and query and relevant:
+    if reranker is not None and query and relevant and not query.overview:
         texts = [lines.for_reranker(c.record) for c in relevant[: tuning.RERANKED]]
         relevant = rerank(reranker, query.text, relevant, texts)
         lines = Lines(request, excerpts, relevant)
@@ -50,7 +50,7 @@ def _relevant(
     """The notes worth showing, best first, and the confidence in the best namespace."""
     hidden = Hidden(lambda note: _is_visible(note, request), len(request.exclude))
     relevant: list[Candidate] = []
-    for where in scopes:
+    for where in scopes[:1] if query.overview else scopes:  # shared notes are not about the user
         candidates = ranked(records, where, query, hidden)
         if confidence := abstention.confidence(candidates, query):
             for candidate in candidates:

@@ -12,6 +12,7 @@ from ..storage.records import Records
 from ..text import terms
 from ..text.words import clip, is_small_talk, stems
 from . import dates, tuning
+from .overview import asks_for_overview
 
 _POINTS_BACK = re.compile(
     r"^\W*(?:and|but|so|also|then|what about|how about)\b"
@@ -39,6 +40,7 @@ class Query:
     period: dates.Period | None
     asks_when: bool
     personal: bool
+    overview: bool  # it asks what is remembered, and names no subject
     pool: int = tuning.POOL
 
     def coverage(self, text: str) -> float:
@@ -78,6 +80,7 @@ def read_query(
         period=dates.named_period(text, now),
         asks_when=dates.asks_when(text),
         personal=bool(speakers or _PERSONAL.search(whole)),
+        overview=asks_for_overview(text),
     )
 
 

@@ -8,7 +8,7 @@ from .. import clock
 from ..storage.backend import Where
 from ..storage.records import Records
 from . import dates, tuning
-from .matching import Candidate, Hidden, find
+from .matching import Candidate, Hidden, find, latest
 from .query import Query, read_query
 from .spreading import spread
 
@@ -23,7 +23,8 @@ def rank(records: Records, where: Where, text: str, vector: list[float]) -> list
 
 
 def ranked(records: Records, where: Where, query: Query, hidden: Hidden) -> list[Candidate]:
-    candidates = spread(records, find(records, where, query, hidden), hidden)
+    source = latest if query.overview else find
+    candidates = spread(records, source(records, where, query, hidden), hidden)
     odds = [_log_odds(candidate, query) for candidate in candidates]
     best = max(odds, default=0.0)
     for candidate, log_odds in zip(candidates, odds, strict=True):
