@@ -78,7 +78,7 @@ def run_case(store: AMemStore, proposals: Proposals, case: Case) -> Counter[str]
     proposed = proposals.latest.facts
     kept = [notes[fact].text for fact in notes[key].facts]
     lost = [n.text for n in notes.values() if n.superseded_by and n.key not in before]
-    print(f"{case.text!r}\n  proposed {[fact.fact for fact in proposed]}")
+    print(f"{case.text!r}\n  proposed {[(fact.fact, fact.quote) for fact in proposed]}")
     print(f"  kept {kept}\n  superseded {lost}")
     return Counter(
         {
