@@ -1,16 +1,19 @@
 """Loading a conversation into a store, and taking parts of recall away."""
 
 import functools
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from fastembed.common.model_description import ModelSource
+from fastembed import TextEmbedding
+from fastembed.common.model_description import ModelSource, PoolingType
 from fastembed.rerank.cross_encoder import TextCrossEncoder
 
 from langgraph_amem import AMemStore, Recall
+from langgraph_amem.embedding import EmbedderSpec
 from langgraph_amem.recall import spreading
 from langgraph_amem.text import terms
 
@@ -60,6 +63,19 @@ def cross_encoder(name: str) -> TextCrossEncoder:
         return TextCrossEncoder(name)
     TextCrossEncoder.add_custom_model(name, sources=ModelSource(hf=name))
     return TextCrossEncoder(name, specific_model_path=name, threads=1)
+
+
+@functools.cache
+def embedder(name: str | None) -> EmbedderSpec | None:
+    """One of fastembed's, or a folder that holds a tokeniser and a mean-pooled `model.onnx`."""
+    if name is None or not Path(name).is_dir():
+        return name
+    dims = json.loads(Path(name, "config.json").read_text())["hidden_size"]
+    TextEmbedding.add_custom_model(
+        name, PoolingType.MEAN, True, ModelSource(hf=name), dims, model_file="model.onnx"
+    )
+    model = TextEmbedding(name, specific_model_path=name, threads=1)
+    return lambda texts: [vector.tolist() for vector in model.embed(texts, batch_size=1)]
 
 
 def recall(store: AMemStore, query: str, budget: int) -> Recall:

@@ -9,7 +9,7 @@ from langchain.chat_models import init_chat_model
 
 from . import answering
 from .datasets import Conversation, load_beam, load_locomo, shortened
-from .memories import ABLATIONS, cross_encoder, remembered
+from .memories import ABLATIONS, cross_encoder, embedder, remembered
 from .retrieval import Results
 from .tables import markdown
 
@@ -46,9 +46,10 @@ def _selected(conversations: list[Conversation], options: argparse.Namespace) ->
 def _retrieve(conversations: Sequence[Conversation], options: argparse.Namespace) -> Results:
     results = Results(options.budgets)
     reranker = cross_encoder(options.reranker) if options.reranker else None
+    chosen = {"reranker": reranker, "embeddings": embedder(options.embeddings)}
     for conversation in conversations:
         print(f"{conversation.name}: {len(conversation.turns)} turns", file=sys.stderr)
-        with remembered(conversation, options.keep, reranker=reranker) as store:
+        with remembered(conversation, options.keep, **chosen) as store:
             results.add_store(store, conversation)
             results.add_unrelated_prompts(store)
             for ablation in ABLATIONS if options.ablations else ():
@@ -68,6 +69,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--ablations", action="store_true", help="also measure with each part taken away")
     add("--plot", type=Path, metavar="FILE", help="draw recall against budget (needs matplotlib)")
     add("--reranker", metavar="NAME", help="a fastembed cross-encoder's name or folder")
+    add("--embeddings", metavar="NAME", help="a fastembed embedder's name or folder")
     add("--keep", type=Path, metavar="FOLDER", help="keep the stores here for the next run")
     add("--model", metavar="PROVIDER:NAME", help="evolve and answer with this LLM instead")
     add("--conversations", type=int, metavar="N", help="only the first N of each set")
@@ -82,6 +84,8 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     retrieval_only = (options.peers, options.ablations, options.plot, options.reranker)
     if options.model and (any(retrieval_only) or options.keep):
         parser.error("--model takes none of --peers, --ablations, --plot, --reranker and --keep")
+    if options.embeddings and (options.model or options.peers):
+        parser.error("--model and --peers use the default embedder, so they take no --embeddings")
     if options.keep and options.turns:
         parser.error("--keep holds whole conversations, so it cannot go with --turns")
     return options
