@@ -14,6 +14,18 @@ _FRAMING = PERSON | stems(
     "prefers preferred preference wants wanted would likes needs uses says said asked told named "
     "called currently always receive reply replies answer response respond get agent assistant"
 )
+# What a fact may say in other words, given the user's phrase: "moved to Oslo", "lives in Oslo".
+_PARAPHRASES = {
+    r"(?:moved|relocated)(?: back| over)? (?:to|from)|live|living|(?:based|located) in": (
+        "lives resides based located"
+    ),
+    r"i(?: am|.?m) an?|work(?:ing)?|job|employed|joined": "works job employed",
+    r"turned \d+|i(?: am|.?m) \d+": "years old age",
+    r"hate|can(?:no|.?)t stand|do(?: no|n.?)t (?:like|enjoy)": "dislikes hates",
+    r"(?<!would )(?<!'d )(?:love|like|enjoy)": "loves enjoys",
+    r"can(?:no|.?)t have": "eat drink",
+    r"we|our": "company team",
+}
 _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nor|without|cannot|stop\w*|hate\w*|dislike\w*|avoid\w*|dont|cant"
     r"|nicht|kein\w*|nie|pas|jamais|nunca|не|нет)\b|n['\u2019]t\b|[不没]|ない|않",
@@ -51,7 +63,7 @@ def is_supported(fact: str, subject: str, quote: str, episode: Record) -> bool:
         return False
     if _is_negative(fact) != _is_negative(clauses):
         return False
-    said = stems(f"{episode.speaker or ''} {episode.text}")
+    said = stems(f"{episode.speaker or ''} {episode.text} {_implied_by(clauses)}")
     claimed = stems(fact) - _FRAMING
     if not claimed & stems(quote) or names_and_numbers(fact) - said:
         return False
@@ -117,6 +129,11 @@ def _around(quote: str, parts: list[str]) -> list[str]:
     whole = [part for part in parts if _contains(part, quote)]
     quoted = stems(quote)
     return whole[:1] or [part for part in parts if stems(part) & quoted][: len(quoted)]
+
+
+def _implied_by(text: str) -> str:
+    pairs = _PARAPHRASES.items()
+    return " ".join(other for said, other in pairs if re.search(rf"\b(?:{said})\b", text.lower()))
 
 
 def _is_negative(text: str) -> bool:
