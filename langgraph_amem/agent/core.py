@@ -184,7 +184,7 @@ class Memory:
             "at": clock.to_datetime(turn["at"]),
             "key": turn["key"],
             "metadata": {name: value for name, value in source.items() if value},
-            "steps": turns.steps_of(turn),
+            "steps": turns.steps_of(turn["steps"]),
         }
         with self._guard(store, "write"):
             if _was_forgotten(store, turn):

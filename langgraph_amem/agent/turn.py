@@ -16,6 +16,7 @@ from ..text.words import clip
 MEMORY_TOOLS = ("search_memory", "save_memory", "forget_memory")
 # Room for `redact` to see a secret whole, before the store makes the final cut.
 _STEP_CHARS = 8 * MAX_STEP_CHARS
+Calls = dict[str, tuple[str, str, str, bool]]  # a `Step`'s fields, by tool call id
 
 
 class Turn(TypedDict):
@@ -27,7 +28,7 @@ class Turn(TypedDict):
     message_id: str | None
     text: str
     at: int
-    steps: dict[str, tuple[str, str, str, bool]]  # by tool call id
+    steps: Calls
     answer_id: str | None  # of the model's latest message
 
 
@@ -71,8 +72,12 @@ def since_request(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 def with_steps(turn: Turn, messages: Sequence[BaseMessage]) -> Turn:
     """Add the tool calls in view. They are gathered as the turn goes, as a summary drops them."""
-    steps = dict(turn["steps"])
-    for message in since_request(messages):
+    return {**turn, "steps": gather_calls(turn["steps"], since_request(messages))}
+
+
+def gather_calls(known: Calls, messages: Sequence[BaseMessage]) -> Calls:
+    steps = dict(known)
+    for message in messages:
         for call in message.tool_calls if isinstance(message, AIMessage) else ():
             if call["name"] not in MEMORY_TOOLS:  # their results are memory already
                 arguments = json.dumps(call["args"], ensure_ascii=False, default=str)
@@ -81,8 +86,8 @@ def with_steps(turn: Turn, messages: Sequence[BaseMessage]) -> Turn:
             name, arguments, *_ = steps[message.tool_call_id]
             result = clip(text_of(message), _STEP_CHARS)
             steps[message.tool_call_id] = name, arguments, result, message.status == "error"
-    return {**turn, "steps": steps}
+    return steps
 
 
-def steps_of(turn: Turn) -> list[Step]:
-    return [Step(*step) for step in turn["steps"].values()]
+def steps_of(calls: Calls) -> list[Step]:
+    return [Step(*step) for step in calls.values()]

@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from .. import clock, limits
 from ..agent import turn as turns
 from ..agent.identity import user_namespace
+from ..evolution.planning import AGENT
 from ..note import Step
 from ..recall.block import without_blocks
 from ..record import Namespace
@@ -24,7 +25,6 @@ from .messages import Message
 from .spool import Spool
 from .times import Dates
 
-ASSISTANT = "assistant"  # the speaker of an answer to nothing, such as an opening greeting
 IMPORTED = {"imported": True}
 # Two machines' clocks can put a reply just before its question. That is not disorder.
 _CLOCK_SKEW = 5 * clock.SECOND
@@ -121,7 +121,7 @@ class Conversations:
             key=key,
             text=request.text,
             reply=reply,
-            speaker=request.speaker if request.role == "user" else ASSISTANT,
+            speaker=request.speaker if request.role == "user" else AGENT,  # an opening greeting
             thread_id=request.thread_id or thread_id or key,
             at=time and self._aware(time),
             steps=_steps([request, *answers]),
@@ -170,7 +170,7 @@ def _steps(messages: list[Message]) -> list[Step]:
             exchange.append(
                 ToolMessage(message.text, tool_call_id=message.answers_call, status=status)
             )
-    return turns.steps_of(turns.with_steps(cast("turns.Turn", {"steps": {}}), exchange))
+    return turns.steps_of(turns.gather_calls({}, exchange))
 
 
 def _digest(parts: object) -> str:

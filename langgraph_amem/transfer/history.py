@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from .. import clock
 from ..evolution.jobs import worth_a_call
+from ..evolution.planning import AGENT
 from ..evolution.queue import Queue, in_stage
 from ..record import Record
 from ..storage.backend import Order
@@ -15,7 +16,7 @@ from ..storage.records import point_id
 from ..store.engine import Engine
 from ..store.options import Options
 from ..store.writing import Utterance, item_record, note_record, write
-from .conversations import ASSISTANT, IMPORTED
+from .conversations import IMPORTED
 from .report import ImportReport, Progress, Verdict, pages
 from .spool import Spool
 
@@ -37,9 +38,10 @@ class History:
             due = [entry for entry, verdict in judged if verdict in ("added", "updated")]
             counts.update(verdict for _, verdict in judged)
             counts["undated"] += sum(isinstance(e, Utterance) and e.at is None for e in due)
-            counts["llm_calls"] += sum(use_llm and _needs_llm(entry, options) for entry in due)
+            planned = [(entry, use_llm and _needs_llm(entry, options)) for entry in due]
+            counts["llm_calls"] += sum(evolves for _, evolves in planned)
             if engine and not dry_run:
-                write(engine, [_record(engine, entry, use_llm) for entry in due])
+                write(engine, [_record(engine, entry, evolves) for entry, evolves in planned])
         return ImportReport(**counts)
 
     def close(self) -> None:
@@ -72,11 +74,10 @@ def _needs_llm(entry: Entry, options: Options) -> bool:
         record = _item_record(entry, options)
         return record.is_note and worth_a_call(record.text, ())
     # Facts are drawn from what users say, not from what the agent does.
-    return entry.speaker != ASSISTANT and worth_a_call(entry.text, entry.steps)
+    return entry.speaker != AGENT and worth_a_call(entry.text, entry.steps)
 
 
 def _record(engine: Engine, entry: Entry, use_llm: bool) -> Record:
-    use_llm = use_llm and _needs_llm(entry, engine.options)
     if isinstance(entry, Utterance):
         return note_record(engine, entry, use_llm=use_llm)
     record = _item_record(entry, engine.options)
