@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from langgraph_amem import AMemMiddleware, AMemStore, user_namespace
 from langgraph_amem.testing import InstantEmbeddings
-from tests.providers import NEW_GPT, Call, serving
+from tests.support.providers import NEW_GPT, Call, serving
 
 from .tables import markdown
 

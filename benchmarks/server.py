@@ -18,9 +18,9 @@ from typing import Any
 from qdrant_client import QdrantClient, models
 
 from langgraph_amem import AMemStore
-from tests.fakes import WordEmbeddings
-from tests.fleet import start_worker
-from tests.workload import check_settled, sentence
+from tests.support.fakes import WordEmbeddings
+from tests.support.fleet import start_worker
+from tests.support.workload import check_settled, sentence
 
 DIMS = 384
 RECALL_USERS = 4

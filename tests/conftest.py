@@ -8,13 +8,12 @@ from hypothesis import settings
 from langgraph_amem import AMemStore
 from langgraph_amem.model import clock
 from langgraph_amem.worker import tuning
+from tests.support.servers import QDRANT_URL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-QDRANT_URL = os.environ.get("QDRANT_URL")
 BACKENDS = ["embedded", "client", *(["server"] if QDRANT_URL else [])]
-needs_server = pytest.mark.skipif(not QDRANT_URL, reason="set QDRANT_URL to a Qdrant server")
 
 
 @pytest.fixture

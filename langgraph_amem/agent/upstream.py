@@ -1,6 +1,6 @@
 """Every use of LangChain and LangGraph that their documentation does not promise.
 
-Each function has a test in tests/test_upstream.py that fails when its assumption stops holding.
+Each function has a test, in tests/agent/test_upstream.py, that fails if its assumption does.
 """
 
 import weakref

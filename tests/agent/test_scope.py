@@ -1,0 +1,186 @@
+"""Tenants, projects, time zones, guests and incognito turns."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
+from langgraph.types import Command
+
+from langgraph_amem import AMemHooks, AMemMiddleware, Scope, memory_tools, user_namespace
+from langgraph_amem.model import clock
+from langgraph_amem.testing import InstantEmbeddings
+from tests.support.agents import AL, BUILDERS, USER, another_process, approve, run_as, say, turns
+from tests.support.fakes import calling, chat
+
+pytest_plugins = ["tests.support.quick"]
+TEAM = ("teams", "sre")
+
+
+@pytest.fixture
+def store(quick_store):
+    return quick_store
+
+
+@pytest.fixture(params=["middleware", "hooks"])
+def build(request):
+    return BUILDERS[request.param]
+
+
+def ask(agent, text, thread=0, **context):
+    return agent.invoke({"messages": text}, run_as(thread)["config"], context=context)
+
+
+def results(state):
+    return [message for message in state["messages"] if isinstance(message, ToolMessage)]
+
+
+def by_project(runtime, config):
+    tenant, project = runtime.context["tenant"], runtime.context["project"]
+    return Scope(
+        ("tenants", tenant, *AL),
+        shared=[("tenants", tenant, "handbook")],
+        filter={"metadata.project": project},
+        metadata={"project": project},
+    )
+
+
+def private(runtime, config):
+    is_open = not (runtime.context or {}).get("incognito")
+    return Scope(AL, recall=is_open, remember=is_open)
+
+
+def test_tenants_and_projects_are_kept_apart(store, build):
+    handbook = ("tenants", "acme", "handbook")
+    rule = store.remember(handbook, "A deadline needs a sign-off", metadata={"project": "apollo"})
+    store.pin(handbook, rule.key)
+    model = chat()
+    agent = build(model, store, memory_tools(), scope=by_project)
+    places = [("acme", "apollo", "May"), ("acme", "zeus", "June"), ("globex", "apollo", "July")]
+    for thread, (tenant, project, month) in enumerate(places):
+        ask(agent, f"The deadline is in {month}", thread, tenant=tenant, project=project)
+    model.replies = [
+        calling("search_memory", query="deadline"),
+        calling("save_memory", "2", text="Hi"),
+    ]
+    result = ask(agent, "When is the deadline?", 9, tenant="acme", project="apollo")
+    for shown in (model.prompts[-3][-1].text, results(result)[0].text):
+        assert [word for word in ("May", "June", "July", "sign-off") if word in shown] == [
+            "May",
+            "sign-off",
+        ]
+    assert "sign-off" not in results(result)[0].text.partition("Keys:")[2]
+    notes = store.notes(("tenants", "acme", *AL))
+    assert [note.metadata["project"] for note in notes] == ["apollo", "zeus", "apollo", "apollo"]
+    store.forget(("tenants", "acme"))
+    assert store.list_namespaces() == [("tenants", "globex", *AL)]
+
+
+@pytest.mark.parametrize("own", [{}, {"scope": private}], ids=["inherited", "their own"])
+@pytest.mark.parametrize("way", BUILDERS)
+def test_an_incognito_turn_stays_so_when_another_process_resumes_it(store, way, own):
+    store.remember(AL, "My locker is 214", key="locker")
+    model = chat(
+        calling("approve", amount=1),
+        calling("search_memory", "2", query="locker"),
+        calling("save_memory", "3", text="Has a secret"),
+        calling("forget_memory", "4", key="locker"),
+    )
+    tools = [approve, *memory_tools(**own)]
+    first = BUILDERS[way](model, store, tools, scope=private)
+    ask(first, "My secret is in my locker", incognito=True)
+    another_process(store)
+    second = BUILDERS[way](model, store, tools, first.checkpointer, scope=private)
+    result = second.invoke(Command(resume="yes"), run_as()["config"])
+    assert [message.status for message in results(result)] == ["success", *["error"] * 3]
+    assert "locker is 214" not in repr(model.prompts)
+    ask(second, "Good morning")
+    assert [text for text, _ in turns(store)] == ["My locker is 214", "Good morning"]
+
+
+def test_a_failed_incognito_turn_joins_no_later_note(store, build):
+    agent = build(chat(ConnectionError("down")), store, scope=private)
+    with pytest.raises(ConnectionError):
+        ask(agent, "My secret", incognito=True)
+    another_process(store)
+    ask(agent, "Good morning")
+    assert turns(store) == [("Good morning", "Noted.")]
+
+
+@pytest.mark.parametrize("recall", [True, False])
+def test_recall_and_remember_are_separate(store, build, recall):
+    store.remember(AL, "My locker is 214")
+    model, scope = chat(), Scope(AL, recall=recall, remember=not recall)
+    say(build(model, store, scope=lambda runtime, config: scope), "Which locker is mine?")
+    assert ("214" in model.last_prompt, len(turns(store))) == (recall, 1 if recall else 2)
+
+
+@pytest.mark.parametrize("option", ["scope", "user_id", None])
+def test_a_guest_has_no_memory(store, build, option):
+    options = {option: lambda runtime, config: None} if option else {}
+    agent = build(chat(calling("save_memory", text="Likes tea")), store, memory_tools(), **options)
+    result = ask(agent, "I like tea", user_id=None)
+    assert (results(result)[0].status, result["messages"][-1].text) == ("error", "Noted.")
+    assert store.list_namespaces() == []
+
+
+def test_the_tools_work_alone(store):
+    store.remember(TEAM, "Recycle the pool after a timeout")
+    tools = memory_tools(scope=lambda runtime, config: Scope(user_namespace(7), shared=[TEAM]))
+    model = chat(
+        calling("search_memory", query="pool timeout"), calling("save_memory", "2", text="Hi")
+    )
+    result = asyncio.run(create_agent(model, tools, store=store).ainvoke({"messages": "Help"}))
+    assert "Recycle" in results(result)[0].text
+    assert turns(store, user_namespace(7)) == [("Hi", None)]
+
+
+def test_search_memory_reads_the_turns_shared_namespaces(store, build):
+    store.remember(TEAM, "Recycle the pool after a timeout")
+    model = chat(calling("search_memory", query="pool timeout"))
+    result = say(build(model, store, memory_tools(), shared=[TEAM]), "Help")
+    assert "Recycle" in results(result)[0].text
+
+
+def test_a_turn_is_dated_in_the_users_time_zone(open_store, build, monkeypatch):
+    store, model, real = open_store(embeddings=InstantEmbeddings()), chat(), clock.now
+    shift = clock.to_micros(datetime(2031, 6, 2, 2, tzinfo=UTC)) - real()
+    monkeypatch.setattr(clock, "now", lambda: real() + shift)
+    agent = build(model, store)
+    for thread, text in enumerate(["I bought a kayak", "Which kayak did I buy?"]):
+        ask(agent, text, thread, user_id=USER, timezone="America/Los_Angeles")
+    at = next(store.notes(AL)).at
+    assert (at.day, at.hour, at.utcoffset()) == (1, 19, timedelta(hours=-7))
+    assert "2031-06-01" in model.last_prompt
+    assert "2031-06-02" not in model.last_prompt
+
+
+def test_a_context_with_another_kind_of_timezone_still_works(store, build, caplog):
+    ask(build(chat(), store), "I bought a kayak", user_id=USER, timezone="+02:00")
+    assert next(store.notes(AL)).at.utcoffset() == timedelta(0)
+    assert "not an IANA name" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Scope("al"), "tuple of labels"),
+        (lambda: Scope(AL, shared=TEAM), "tuple of labels"),
+        (lambda: Scope(AL, timezone="Los Angeles"), "IANA name"),
+        (lambda: Scope(AL, filter={"$or": []}), "Unsupported filter operator"),
+        (lambda: Scope(AL, metadata={"when": object()}), "not JSON"),
+        (lambda: AMemMiddleware(scope=Scope(AL)), "takes a function"),
+        (lambda: AMemHooks(scope=private, shared=[TEAM]), "excludes user_id= and shared="),
+        (lambda: memory_tools(scope=private, user_id=private), "excludes user_id="),
+        (lambda: AMemHooks(timeout=0), "seconds above 0"),
+    ],
+)
+def test_a_bad_option_is_refused(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
+
+
+def test_a_scope_function_must_return_a_scope(store, build):
+    with pytest.raises(TypeError, match="a Scope or None, not a tuple"):
+        say(build(chat(), store, scope=lambda runtime, config: AL), "Hi")

@@ -1,0 +1,198 @@
+"""The `langgraph-amem` command."""
+
+import io
+import json
+import signal
+import subprocess
+import sys
+from urllib.request import urlopen
+
+import pytest
+
+from langgraph_amem import AMemStore
+from langgraph_amem.cli import main
+from tests.support.fakes import WordEmbeddings
+from tests.support.histories import SAMPLES
+from tests.support.servers import needs_server
+
+AL = ("memories", "al")
+HISTORY = SAMPLES / "messages.jsonl"
+EVOLVE = "evolve --embeddings parts.py:words --model parts.py:llm"
+PARTS = """
+from langgraph_amem.testing import ScriptedChatModel
+from tests.support.fakes import WordEmbeddings
+from tests.support.evolvers import evolver
+llm, words = evolver(), WordEmbeddings()
+broken = evolver(lambda shown: 1 / 0)
+echo = ScriptedChatModel(script=lambda messages: '{"context": ""}' if len(messages) == 2 else
+                messages[-1].text)
+def old():
+    from langgraph.store.memory import InMemoryStore
+    store = InMemoryStore()
+    store.put(("memories", "al"), "m", {"content": "Likes tea"})
+    return store
+"""
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Runs a command on ./memory. Returns its output, or if it `fails`, its one line of error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AMEM_STORE", "memory")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "parts.py").write_text(PARTS)
+
+    def run(command, *more, stdin=None, fails=False):
+        monkeypatch.setattr(sys, "stdin", stdin or io.StringIO())
+        code = main([*command.split(), *map(str, more)])
+        out, run.err = capsys.readouterr()
+        assert bool(code) == fails, run.err
+        assert "Traceback" not in run.err
+        if fails:
+            return run.err.splitlines()[-1]
+        return json.loads(out) if "--json" in command else out
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from langgraph_amem.cli import main; main(['import', '--help']);"
+        "assert not {'langgraph', 'langchain_core', 'numpy', 'qdrant_edge'} & set(sys.modules)"
+    )
+    assert b"--dry-run" in subprocess.check_output([sys.executable, "-c", script])
+
+
+def test_only_a_good_import_creates_a_store(run, tmp_path):
+    for command in [
+        *("status", "export", "compact", "inspect", "forget --user al", "recall x --user al"),
+        *("worker --model none", "reindex --embeddings parts.py:words"),
+    ]:
+        assert "There is no memory store" in run(command, fails=True)
+    assert "no file typo.json" in run("import typo.json --user al", fails=True)
+    assert "--user" in run("import", HISTORY, fails=True)
+    assert "--user" in run("forget", fails=True)
+    assert "Loading the model" in run("chat --user al --model nonsense", fails=True)
+    assert run("import --user al --dry-run --json", HISTORY)["added"] == 2
+    assert not (tmp_path / "memory").exists()
+
+
+def test_import_recall_move_and_forget(run):
+    assert "2 added" in run("import --user al@example.com", HISTORY)
+    assert "2 already there" in run("import --user al@example.com", HISTORY)
+    status = run("status --json")
+    assert (status["episodes"], status["pending"]) == (2, 0)
+    found = run("recall --user al@example.com --json", "What is my cat called?")
+    assert found["hits"][0]["note"]["text"] == "My cat is called Miso"
+    assert "matched" in run("recall --user al@example.com", "What is my cat called?")
+    assert "has no notes" in run("recall cat --user typo")
+
+    backup = run("export")
+    run("import - --store copy", stdin=io.TextIOWrapper(io.BytesIO(backup.encode("utf-16"))))
+    assert run("export --store copy") == backup
+
+    run("forget --user al@example.com", stdin=Terminal("n\n"), fails=True)
+    assert run("forget --user al@example.com --json")["erased"] == 2
+    run("compact")
+    assert "episodes    0" in run("status")
+
+
+@needs_server
+def test_a_folder_moves_to_a_server(run, server_location, tmp_path):
+    server = "--store {url} --collection {collection}".format(**server_location)
+    assert "does not exist" in run(f"status {server}", fails=True)
+    run("import --user al", HISTORY)
+    (tmp_path / "backup").write_text(backup := run("export"), encoding="utf-8")
+    run(f"import backup {server}")
+    assert run(f"export {server}") == backup
+    run(f"import --user bo {server}", HISTORY)
+    status = run(f"status --json {server}")
+    assert (status["episodes"], status["pending"]) == (4, 0)
+
+
+def test_import_says_how_many_calls_before_it_makes_them(run, tmp_path):
+    run("import --user al --model parts.py:llm", HISTORY, stdin=Terminal("n\n"), fails=True)
+    assert "This will make up to 4 LLM calls" in run.err
+    assert not (tmp_path / "memory").exists()
+    run("import --user al --model parts.py:llm", HISTORY)
+    assert "Made 2 LLM calls" in run.err
+
+
+def test_only_the_worker_takes_the_applications_pending_work(run, quick_retries):
+    with AMemStore("memory", worker=False) as store:
+        store.remember(AL, "I keep bees \x1b]0;title\x07 [bold]")
+    run("import parts.py:old")
+    shown = run("recall --user al", "Do I keep bees?")
+    assert "[bold]" in shown
+    assert "\x1b" not in shown
+    assert run("status --json")["pending"] == 1
+    assert "ZeroDivisionError" in run("worker --model parts.py:broken --drain", fails=True)
+    done = run("worker --model parts.py:llm --drain --retry-failed --json")
+    assert (done["llm_calls"], done["pending"], done["failed"]) == (1, 0, 0)
+
+
+def test_a_custom_embedder_is_needed_only_to_embed(run):
+    run("import --user al", HISTORY)
+    run("reindex --embeddings parts.py:words")
+    assert run("status --json")["embedder"] == "WordEmbeddings"
+    assert "Miso" in run("export --user al")
+    assert "--embeddings FILE.py:NAME" in run("recall cat --user al", fails=True)
+    assert "Miso" in run("recall --user al --embeddings parts.py:words", "My cat is called")
+
+
+def test_chat_remembers_across_runs(run):
+    run("chat --user al --model parts.py:echo", stdin=io.StringIO("My cat is called Miso\n\n"))
+    asked = io.StringIO("What is my cat called?")
+    assert "Miso" in run("chat --user al --model parts.py:echo", stdin=asked)
+
+
+def test_inspect_serves_until_it_is_terminated(run):
+    run("import --user al", HISTORY)
+    command = [sys.executable, "-m", "langgraph_amem", "inspect"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            with urlopen(process.stdout.readline().strip()) as page:
+                assert page.status == 200
+            assert "one process at a time" in run("status", fails=True)
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0
+
+
+def fill(*namespaces):
+    with AMemStore("memory", embeddings=WordEmbeddings()) as store:
+        for namespace in namespaces:
+            for number in range(3):
+                store.remember(namespace, f"My locker is {number}", thread_id="t")
+        assert store.flush()
+
+
+def test_evolve_estimates_asks_and_keeps_to_its_budget(run):
+    fill(AL, ("memories", "bo"), ("teams", "sre"))
+    expected = run("evolve --dry-run --json")
+    assert (expected["notes"], expected["estimate"]["calls"]) == (9, 6)
+    assert "--model" in run("evolve", fails=True)
+    run(EVOLVE, stdin=Terminal("n\n"), fails=True)
+    assert "9 notes takes up to 6 LLM calls" in run.err
+    assert run("status --json")["pending"] == 0
+
+    assert run(f"{EVOLVE} --user al --json")["llm_calls"] == 1
+    assert "The rest wait for the budget" in run(f"{EVOLVE} --llm-budget 100")
+    assert run("evolve --dry-run --json")["notes"] == 3
+    assert "1 LLM call " in run(EVOLVE)
+    assert "no note that an LLM has not seen" in run(EVOLVE)
+
+
+def test_forget_names_every_namespace_before_it_asks_and_in_its_report(run):
+    teams = [("memories", "team", name) for name in ("billing", "sre")]
+    fill(AL, *teams)
+    run("forget --user team", stdin=Terminal("n\n"), fails=True)
+    assert all(f"{team}: 3 records" in run.err for team in teams)
+    report = run("forget --user team")
+    assert all(f"{team}: 3 records" in report for team in teams)
+    assert run("forget --user al --json") == {"erased": 3, "namespaces": [list(AL)]}

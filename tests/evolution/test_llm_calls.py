@@ -1,0 +1,193 @@
+"""The background call through real clients: its form, its tokens, and whose fault an error is."""
+
+import contextvars
+import json
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+
+from langgraph_amem.evolution.llm import failures
+from langgraph_amem.evolution.llm.answers import Proposal
+from langgraph_amem.evolution.llm.call import Advisor
+from langgraph_amem.model.status import Tally
+from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
+from tests.support.provider_errors import (
+    TOKENS_IN,
+    TOKENS_OUT,
+    Anthropic,
+    Bedrock,
+    Gemini,
+    Mock,
+    OpenAI,
+)
+from tests.support.workload import wait_until
+
+AL, BO = ("memories", "al"), ("memories", "bo")
+PROMPT = [("system", "Answer in JSON."), ("user", "My door code is 4711")]
+GOOD = json.dumps({"notes": [{"id": "n1", "tags": ["gym"], "facts": "[]"}]})
+
+
+@pytest.fixture
+def mock(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    server = Mock()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=[OpenAI, Anthropic, Gemini, Bedrock])
+def provider(request):
+    return request.param()
+
+
+def advisor_of(llm, tally=None, callbacks=(), timeout=60):
+    return Advisor(llm, timeout=timeout, guidance=None, callbacks=callbacks, tally=tally or Tally())
+
+
+def objects_in(schema):
+    if isinstance(schema, dict):
+        yield from [schema] if schema.get("type") == "object" else []
+        for part in schema.values():
+            yield from objects_in(part)
+
+
+def test_the_schema_is_enforced_and_every_answers_tokens_count(mock, provider):
+    tally = Tally()
+    advisor = advisor_of(provider.client(mock.url), tally)
+    mock.answer = lambda request: provider.says(GOOD)
+    assert advisor.ask(PROMPT, Proposal).notes[0].tags == ["gym"]
+    objects = list(objects_in(provider.enforced_schema(mock.requests[0])))
+    assert len(objects) > 3
+    for each in objects:
+        assert (each["required"], each["additionalProperties"]) == ([*each["properties"]], False)
+
+    mock.answer = lambda request: provider.says(GOOD[:-8], cut_off=True)
+    with pytest.raises(failures.BadAnswerError, match="cut off"):
+        advisor.ask(PROMPT, Proposal)
+    mock.answer = lambda request: provider.says("I would rather not.")
+    with pytest.raises(failures.BadAnswerError, match="no complete JSON"):
+        advisor.ask(PROMPT, Proposal)
+    status = tally.status(pending=0, failed=0)
+    assert (status.llm_calls, len(mock.requests)) == (3, 3)
+    assert (status.input_tokens, status.output_tokens) == (3 * TOKENS_IN, 3 * TOKENS_OUT)
+
+
+def test_errors_are_told_apart(mock, provider):
+    advisor = advisor_of(provider.client(mock.url))
+
+    def error_for(reply, only_for=""):
+        mock.answer = lambda asked: reply if only_for in str(asked) else provider.says("OK")
+        with pytest.raises(failures.LLMError) as raised:
+            advisor.ask(PROMPT, Proposal)
+        return raised.value
+
+    # A request that is invalid whatever it holds is the fault of the model's settings.
+    for reply in (*provider.bad_accounts, provider.invalid):
+        error = error_for(reply)
+        assert isinstance(error, failures.AccountError), reply
+        assert reply.body.get("error", reply.body)["message"] in str(error)
+    for reply in (provider.too_long, provider.invalid, provider.invalid._replace(status=403)):
+        error = error_for(reply, only_for="4711")
+        assert isinstance(error, failures.BadAnswerError), reply
+        assert reply.body.get("error", reply.body)["message"] not in str(error)
+    wait = (*provider.rate_limited.headers, ("retry-after", "7"))
+    error = error_for(provider.rate_limited._replace(headers=wait))
+    assert (type(error), error.retry_after) == (failures.RateLimitedError, 7)
+    assert type(error_for(provider.down)) is failures.OutageError
+    mock.answer = lambda request: mock.shutdown_request  # The handler fails, and hangs up.
+    mock.handle_error = lambda *arguments: None
+    with pytest.raises(failures.OutageError):
+        advisor.ask(PROMPT, Proposal)
+
+
+def test_a_server_that_refuses_schemas_is_asked_plainly_from_then_on(mock, provider):
+    def answer(request):
+        has_schema = "additionalProperties" in str(request) or "situations" in str(request)
+        return provider.invalid if has_schema else provider.says(f"```json\n{GOOD}\n```")
+
+    advisor, mock.answer = advisor_of(provider.client(mock.url)), answer
+    for _ in range(3):
+        mock.requests.clear()
+        assert advisor.ask(PROMPT, Proposal).notes[0].tags == ["gym"]
+    assert len(mock.requests) == 1
+
+
+@pytest.mark.filterwarnings("ignore:You are attempting to use structured output")
+def test_claude_with_thinking_may_answer_in_text_where_a_tool_was_offered(mock):
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    llm = Anthropic().client(mock.url, thinking=thinking, profile={"structured_output": False})
+    mock.answer = lambda request: Anthropic().says(GOOD)
+    assert advisor_of(llm).ask(PROMPT, Proposal).notes[0].tags == ["gym"]
+    [request] = mock.requests
+    assert request["tools"]
+
+
+@pytest.fixture
+def open_with(open_store, mock, quick_retries):
+    return lambda provider: open_store(
+        llm=provider.client(mock.url), embeddings=InstantEmbeddings(32)
+    )
+
+
+def test_a_wrong_key_fails_no_note_and_shows_its_reason(open_with, mock):
+    mock.answer = lambda request: Gemini.bad_accounts[0]
+    store = open_with(Gemini())
+    for thread in "abc":
+        store.remember(AL, "My locker is 214", thread_id=thread)
+    assert not store.flush()
+    status = store.status()
+    assert (status.pending, status.failed) == (3, 0)
+    assert "API key not valid" in status.last_error
+    mock.answer = lambda request: Gemini().says(GOOD)
+    assert store.flush(120)
+    assert store.status().failed == 0
+
+
+def test_one_bad_request_fails_one_note_and_pauses_nobody(open_with, mock):
+    mock.answer = lambda asked: Bedrock.invalid if "4711" in str(asked) else Bedrock().says(GOOD)
+    store = open_with(Bedrock())
+    store.remember(AL, "My door code is 4711")
+    store.remember(BO, "My locker is 214")
+    assert store.flush()
+    assert (store.status().pending, store.status().failed) == (0, 1)
+
+
+def test_a_long_burst_of_429s_fails_not_even_a_lone_note(open_with, mock, monkeypatch):
+    monkeypatch.setattr("langgraph_amem.worker.tuning.OUTAGE_ATTEMPTS", 5)
+    mock.answer = lambda request: OpenAI.rate_limited
+    store = open_with(OpenAI())
+    store.remember(AL, "My locker is 214")
+    store.flush(0)
+    wait_until(lambda: len(mock.requests) > 8)
+    mock.answer = lambda request: OpenAI().says(GOOD)
+    assert store.flush(120)
+    assert store.status().failed == 0
+
+
+class AsyncOnly(ScriptedChatModel):
+    def _generate(self, *arguments, **keywords):
+        raise NotImplementedError
+
+    async def _agenerate(self, messages, stop=None, run_manager=None, **keywords):
+        return ScriptedChatModel._generate(self, messages)
+
+
+@pytest.mark.parametrize("model", [ScriptedChatModel, AsyncOnly])
+def test_the_call_inherits_the_span_and_nothing_else(model):
+    secret, seen = contextvars.ContextVar("secret", default=None), []
+
+    def look():
+        seen.append((trace.get_current_span(), secret.get()))
+
+    class Instrumentation(BaseCallbackHandler):
+        def on_chat_model_start(self, *arguments, **keywords):
+            look()
+
+    advisor = advisor_of(model(script=lambda m: look() or GOOD), callbacks=[Instrumentation()])
+    secret.set("a run's stream")
+    with TracerProvider().get_tracer("test").start_as_current_span("amem.evolve") as span:
+        advisor.ask(PROMPT, Proposal)
+    assert set(seen) == {(span, None)}
