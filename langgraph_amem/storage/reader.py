@@ -17,11 +17,17 @@ from .vectors import Known, known_vectors, step_texts
 NOTE_KINDS = ("episode", "fact", "digest")
 VISIBLE_KINDS = ("item", *NOTE_KINDS)
 PAGE = 256
+SHORT_KEY_CHARS = 6
 
 
 def point_id(namespace: Namespace, key: str) -> str:
     name = f"{joined(namespace)}\0{key}".encode()
     return str(uuid.UUID(bytes=hashlib.blake2b(name, digest_size=16).digest()))
+
+
+def short_key(note: Record) -> str:
+    """What the block calls a note. It is the start of the point's id, so it needs no index."""
+    return point_id(note.namespace, note.key)[:SHORT_KEY_CHARS]
 
 
 def record_of(point: Point) -> Record:
