@@ -19,7 +19,7 @@ from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
 
 from langgraph_amem import AMemStore
-from langgraph_amem.cli.loading import resolved
+from langgraph_amem.cli.arguments import resolved
 
 from .datasets import Conversation, Question, load_locomo
 from .measures import bleu1, evidence_recall, f1

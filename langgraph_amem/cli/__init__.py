@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import typer
 
 from ..model.errors import AMemError
-from . import output
+from . import terminal
 from .commands import app
 
 _INTERRUPTED = 130
@@ -15,17 +15,17 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
-    with output.prepared(), _terminating_like_ctrl_c():
+    with terminal.prepared(), _terminating_like_ctrl_c():
         try:
             return int(app(arguments, prog_name="langgraph-amem", standalone_mode=False) or 0)
         except typer.Abort:
             return _INTERRUPTED
         except typer.TyperException as error:
             cause = getattr(error, "format_message", error.__str__)()
-            output.error(f"{cause.rstrip('.')}. See --help.")
+            terminal.error(f"{cause.rstrip('.')}. See --help.")
             return 2
         except (AMemError, ValueError, OSError) as error:
-            output.error(str(error))
+            terminal.error(str(error))
             return 1
 
 

@@ -1,22 +1,84 @@
-"""Opening the store that --store names."""
+"""What names on the command line stand for: a store, a model, or an object in a Python file."""
 
+import inspect
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+import re
+import runpy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from typer import Abort, Exit
 
-from ..model.errors import EmbedderMismatchError, StoreMissingError
+from ..model.errors import AMemError, EmbedderMismatchError, StoreMissingError
 from ..storage.embedding import Embedder, EmbedderSpec
 from ..store.base import internals_of
 from ..store.facade import AMemStore, ExistingStore
 from ..store.options import DEFAULT_COLLECTION, Location, Options
 from ..store.reindexing import reindex
-from .loading import foreign_code, resolved
+from ..transfer.files import InputError
+
+_REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
+
+
+@contextmanager
+def foreign_code(what: str) -> Iterator[None]:
+    """Providers and users' files raise errors of every class. Make them one line."""
+    try:
+        yield
+    except (AMemError, InputError, BrokenPipeError, Exit, Abort):
+        raise
+    except Exception as error:
+        raise AMemError(f"{what} failed with {type(error).__name__}: {error}") from error
+
+
+def resolved(name: str) -> Any:
+    """Load the object that FILE.py:NAME names, calling a factory. Any other name is returned."""
+    reference = _REFERENCE.fullmatch(name)
+    if reference is None:
+        return name
+    file = Path(reference["file"]).expanduser().resolve()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no file {reference['file']}. Check the path.")
+    sys.path.insert(0, str(file.parent))  # Like a script, the file can import its neighbours.
+    with foreign_code(f"Loading {name}"):
+        defined = runpy.run_path(str(file), run_name=file.stem)
+        if reference["name"] not in defined:
+            raise AMemError(f"{reference['file']} defines no {reference['name']}. Check the name.")
+        found = defined[reference["name"]]
+        is_factory = inspect.isfunction(found) and not inspect.signature(found).parameters
+        return found() if is_factory else found
+
+
+@contextmanager
+def history_source(name: str) -> Iterator[Any]:
+    """A path as it is, or the object that FILE.py:NAME names, open for as long as it is needed."""
+    source = resolved(name)
+    with ExitStack() as stack:
+        if isinstance(source, AbstractContextManager):  # `from_conn_string` returns one of these.
+            with foreign_code(f"Reading {name}"):
+                source = stack.enter_context(source)
+        yield source
+
+
+def chat_model(name: str) -> BaseChatModel:
+    from langchain.chat_models import init_chat_model
+
+    model = resolved(name)
+    if isinstance(model, str):
+        with foreign_code(f"Loading the model {model}"):
+            model = init_chat_model(model)
+    if not isinstance(model, BaseChatModel):
+        raise ValueError(f"{name} is a {type(model).__name__}. --model takes a chat model.")
+    return model
 
 
 class Place:
+    """The store that --store, --collection and --embeddings name, and the ways to open it."""
+
     def __init__(self, store: str, collection: str | None, embeddings: str | None = None) -> None:
         self._where = _where(store, collection)
         self._embeddings: EmbedderSpec | None = None
