@@ -1,13 +1,14 @@
 """The filters of `search` and `recall`. Qdrant only narrows a search, and this module decides."""
 
+import json
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
 
 from .clock import to_micros
-from .limits import MAX_NESTING
+from .limits import MAX_NESTING, MAX_VALUE_BYTES, Redact
 
 _MISSING = object()
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
@@ -16,7 +17,7 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "$lt": operator.lt,
     "$lte": operator.le,
 }
-OPERATORS = ("$eq", "$ne", *_ORDERINGS)
+OPERATORS = ("$eq", "$ne", "$in", *_ORDERINGS)
 
 
 def check(wanted: object, depth: int = 0) -> None:
@@ -30,8 +31,44 @@ def check(wanted: object, depth: int = 0) -> None:
                 f"Unsupported filter operator {name!r}. Under a field's name, use one of "
                 f"{', '.join(OPERATORS)}."
             )
+        if name == "$in" and not isinstance(condition, list | tuple | Set):
+            raise TypeError(f'$in takes a list, such as ["apollo", None], not {condition!r:.80}.')
         if isinstance(condition, Mapping) and name not in OPERATORS:
             check(condition, depth + 1)
+
+
+def canonical(wanted: Mapping[str, Any] | None, redact: Redact | None = None) -> str | None:
+    """Check a filter, and return the JSON that a note stores: the same text in any order."""
+    if wanted is None:
+        return None
+    check(wanted)
+
+    def plain(part: Any, depth: int, name: str = "") -> Any:
+        if depth > MAX_NESTING:
+            raise ValueError(f"The filter is nested deeper than the limit of {MAX_NESTING} levels.")
+        if isinstance(part, Mapping):
+            return {key: plain(each, depth + 1, key) for key, each in part.items()}
+        if isinstance(part, list | tuple | Set):
+            parts = [plain(each, depth + 1) for each in part]
+            if name == "$in":
+                return [each for _, each in sorted({_dumps(p): p for p in parts}.items())]
+            return parts
+        if isinstance(part, str):  # Metadata is redacted, and the filter must still match it.
+            return redact(part) if redact else part
+        if isinstance(part, date):
+            return part.isoformat()
+        if part is None or isinstance(part, int | float):
+            return part
+        raise TypeError(f"filter holds a {type(part).__name__}, which is not JSON. Convert it.")
+
+    text = _dumps(plain(wanted, 0))
+    if len(text) > MAX_VALUE_BYTES:
+        raise ValueError(f"filter is over the limit of {MAX_VALUE_BYTES:,} bytes of JSON.")
+    return text if wanted else None
+
+
+def _dumps(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
 def matches(value: object, wanted: object) -> bool:
@@ -66,7 +103,9 @@ def _field(value: object, name: str) -> object:
     return value
 
 
-def _compare(value: object, name: str, operand: object) -> bool:
+def _compare(value: object, name: str, operand: Any) -> bool:
+    if name == "$in":
+        return any(_equal(None if value is _MISSING else value, each) for each in operand)
     if name not in _ORDERINGS:
         return _equal(value, operand) == (name == "$eq")
     pair = value, operand

@@ -195,6 +195,7 @@ class Record(Stored, frozen=True):
     evolved: bool = False  # An LLM has read it. In format 1, only a "described" revision says so.
     by_user: bool = False  # A fact that is the user's own word, though no episode supports it.
     abridged: bool = False  # A forgotten fact was cut out of it, so it yields no more facts.
+    filter: str | None = None  # The filter under which it was said, as canonical JSON.
 
     @property
     def ref(self) -> Ref:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from langgraph.store.base import PutOp
 from msgspec.structs import replace
 
-from ..model import clock, limits
+from ..model import clock, filters, limits
 from ..model.note import Step
 from ..model.record import Job, Namespace, Record, Ref, Stage, ToolUse, new_stamp
 from ..storage.vectors import texts_at
@@ -34,6 +34,7 @@ class Utterance:
     ttl: float | None = None
     metadata: Mapping[str, Any] | None = None
     steps: Sequence[Step] = ()
+    filter: Mapping[str, Any] | None = None
 
 
 def redacted(text: object, name: str, options: Options) -> str:
@@ -78,6 +79,7 @@ def note_record(
         thread_id=None if said.thread_id is None else limits.check_key(said.thread_id, "thread_id"),
         steps=_tool_uses(said.steps, options),
         standing=said.kind == "fact",
+        filter=filters.canonical(said.filter, options.redact),
         job=Job(stage, now, use_llm=use_llm, supersedes=_superseded(engine, namespace, said)),
     )
 

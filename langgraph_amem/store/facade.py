@@ -118,6 +118,7 @@ class AMemStore(Recalling, Curating, Upkeep):
         ttl: float | None = None,
         metadata: Mapping[str, Any] | None = None,
         steps: Sequence[Step] = (),
+        filter: Mapping[str, Any] | None = None,
     ) -> Note:
         """Write one note, with no LLM call. It can be recalled as soon as this returns.
 
@@ -130,6 +131,8 @@ class AMemStore(Recalling, Curating, Upkeep):
             supersedes: Keys of the facts that this fact replaces.
             ttl: Minutes until it expires; by default the store's `default_ttl`.
             steps: The tools that were called.
+            filter: The filter with which this note will be recalled, such as its project's.
+                Evolution then keeps it apart from the notes that the filter leaves out.
         """
         said = Utterance(
             namespace=namespace,
@@ -144,6 +147,7 @@ class AMemStore(Recalling, Curating, Upkeep):
             ttl=ttl,
             metadata=metadata,
             steps=steps,
+            filter=filter,
         )
         return self._internals.remember(said)
 

@@ -107,7 +107,8 @@ def _overwrite(new: Record) -> RecordUpdate:
 
 
 def _content(record: Record) -> object:
-    return record.kind, record.text, record.reply, record.speaker, record.thread_id, record.steps
+    said = record.text, record.reply, record.speaker, record.thread_id, record.steps
+    return record.kind, said, record.filter
 
 
 def _refreshed(old: Record, new: Record) -> Record:

@@ -71,8 +71,8 @@ def test_a_selective_filter_reaches_past_better_matches(open_store):
 
 
 def test_a_bad_filter_is_refused(quick):
-    with pytest.raises(ValueError, match=r"\$in"):
-        quick.recall(AL, "launch", filter={"kind": {"$in": ["fact"]}})
+    with pytest.raises(ValueError, match=r"\$nin"):
+        quick.recall(AL, "launch", filter={"kind": {"$nin": ["fact"]}})
 
 
 def test_an_expired_note_is_hidden_and_left_for_the_worker(open_store, skip_ahead):

@@ -76,7 +76,8 @@ def test_a_batch_reads_the_state_before_it_and_its_last_put_wins(store):
         PutOp(("a.b",), "bad", {}),
         PutOp(("langgraph",), "bad", {}),
         PutOp((), "bad", {}),
-        SearchOp(DOCS, {"n": {"$in": [1]}}),
+        SearchOp(DOCS, {"n": {"$nin": [1]}}),
+        SearchOp(DOCS, {"n": {"$in": 1}}),
         SearchOp(DOCS, limit=-1),
     ],
 )

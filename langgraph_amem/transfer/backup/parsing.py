@@ -1,11 +1,12 @@
 """Reading an export, which may have been edited, cut off or written by anyone."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgspec
 
-from ...model import clock, limits
+from ...model import clock, filters, limits
 from ...model.record import Record
 from ...storage.backend import check_format
 from ...storage.vectors import texts_at
@@ -84,10 +85,15 @@ def _check_texts(record: Record) -> None:
 def _check_json(record: Record) -> None:
     if record.kind == "item" and record.value is None:
         raise ValueError("the item has no value.")
-    for name in ("value", "metadata"):
+    checks: dict[str, Callable[[Any], object]] = {
+        "value": lambda value: limits.dump_json(value, "value"),
+        "metadata": lambda value: limits.dump_json(value, "metadata"),
+        "filter": filters.check,
+    }
+    for name, check in checks.items():
         if (text := getattr(record, name)) is not None:
             try:
-                limits.dump_json(json.loads(text), name)
+                check(json.loads(text))
             except json.JSONDecodeError as error:
                 raise ValueError(f"{name} does not hold JSON ({error.msg}).") from error
     if record.value and len(texts_at(record.value, record.paths)) > limits.MAX_INDEXED_TEXTS:
