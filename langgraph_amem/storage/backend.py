@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
+from ..model import clock
 from ..model.errors import StoreFormatError
 from ..model.record import FORMAT, Namespace, Record
 from ..text.terms import Terms
@@ -80,6 +81,7 @@ class Search(NamedTuple):
     where: Where
     limit: int
     scored: bool = True  # With False any match will do, and the corpus is not counted.
+    records: bool = True  # With False, `fetch` brings only the scores.
 
     @property
     def corpus(self) -> Where:
@@ -98,6 +100,31 @@ class Order(NamedTuple):
         return nearest((end for end in ends if end is not None), default=None)
 
 
+class Listing(NamedTuple):
+    """The first points that match, in id order if no other is given."""
+
+    where: Where
+    limit: int
+    order: Order | None = None
+    vectors: bool = False
+
+    @classmethod
+    def of(cls, ids: Iterable[str], *, vectors: bool = False) -> "Listing":
+        wanted = list(dict.fromkeys(ids))
+        return cls(Where(ids=wanted), len(wanted), vectors=vectors)
+
+
+class Fetched(NamedTuple):
+    scores: list[dict[str, float]]  # For each question, by id and in order. A listing's are 0.
+    records: dict[str, Record]  # Tombstones and expired records are among them.
+    vectors: dict[str, Vectors]  # For the listings that asked for them.
+
+    def live(self, ids: Iterable[str]) -> dict[str, Record]:
+        """The live records among these ids, in their order."""
+        now = clock.now()
+        return {i: record for i in ids if (record := self.records.get(i)) and record.is_live(now)}
+
+
 class Backend(Protocol):
     profile: Profile
     exclusive: bool  # If no other process can write, jobs need no lease.
@@ -106,6 +133,9 @@ class Backend(Protocol):
 
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         """Only each point's record, by id. This is the quick way to read."""
+
+    def last_seen(self, ids: Sequence[str]) -> dict[str, Point]:
+        """Points as they were when last read or written, where reading again would be slow."""
 
     def swap(self, swaps: Sequence[Swap]) -> list[bool]:
         """Return whether each point was written.
@@ -123,6 +153,9 @@ class Backend(Protocol):
 
     def search(self, searches: Sequence[Search]) -> list[dict[str, float]]:
         """For each search, the scores by id, best first."""
+
+    def fetch(self, questions: Sequence[Search | Listing]) -> Fetched:
+        """Answer all these in one request. No question has an empty query, limit or id list."""
 
     def count(self, where: Where) -> int: ...
 

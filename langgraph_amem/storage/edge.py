@@ -18,11 +18,23 @@ import qdrant_edge as edge
 from ..model.errors import BackendError, StoreMissingError, closed_error
 from ..model.record import FORMAT, Namespace, Record
 from . import marks, syncing
-from .backend import Order, Point, Search, Swap, Where, all_namespaces, batches, decode, size_of
+from .backend import (
+    Fetched,
+    Listing,
+    Order,
+    Point,
+    Search,
+    Swap,
+    Where,
+    all_namespaces,
+    batches,
+    decode,
+    size_of,
+)
+from .cache import Cache
 from .directory import Directory
 from .folder import RESERVE_BYTES, Folder
 from .profile import Profile
-from .record_cache import RecordCache
 from .shard import (
     create_shard,
     filter_of,
@@ -63,7 +75,7 @@ class EdgeBackend:
         self._unsynced = False
         self._unflushed_points = self._unflushed_bytes = 0
         self._large: set[str] = set()
-        self._cache = RecordCache()
+        self._cache: Cache[Record] = Cache()
         self._writes = 0  # What was read across a write may be stale, and is not cached.
         self._directory = self._new_directory()
         with self._explaining():
@@ -142,6 +154,9 @@ class EdgeBackend:
     def _read_size(self, id_: str) -> int:
         return _CALL_BYTES // 2 if id_ in self._large else 0
 
+    def last_seen(self, ids: Sequence[str]) -> dict[str, Point]:
+        return {}
+
     def swap(self, swaps: Sequence[Swap]) -> list[bool]:
         def size(swap: Swap) -> int:
             return size_of(swap.point) + self._read_size(swap.point.id)
@@ -190,9 +205,7 @@ class EdgeBackend:
         return self._scroll(where, limit, start, None, vectors)
 
     def first(self, where: Where, order: Order, limit: int) -> list[Point]:
-        direction = edge.Direction.Desc if order.descending else edge.Direction.Asc
-        order_by = edge.OrderBy(order.field, direction, order.start(where))
-        return self._scroll(where, limit, None, order_by, False)[0]
+        return self._scroll(where, limit, None, _order_by(order, where), False)[0]
 
     def _scroll(
         self, where: Where, limit: int, start: str | None, order: edge.OrderBy | None, vectors: bool
@@ -216,14 +229,35 @@ class EdgeBackend:
 
     def _large_ids(self) -> list[str]:
         marked = Where(marks=((marks.LARGE,),))
-        request = edge.ScrollRequest(None, self.count(marked) + 1, filter_of(marked), False, False)
-        with self._using() as shard:
-            return [str(found.id) for found in shard.scroll(request)[0]]
+        return list(self._list(Listing(marked, self.count(marked) + 1)))
 
     def search(self, searches: Sequence[Search]) -> list[dict[str, float]]:
         requests = list(map(request_of, searches))
         with self._using() as shard:
             return [{str(hit.id): hit.score for hit in shard.query(each)} for each in requests]
+
+    def fetch(self, questions: Sequence[Search | Listing]) -> Fetched:
+        scores = [
+            self.search([each])[0] if isinstance(each, Search) else self._list(each)
+            for each in questions
+        ]
+        plain: dict[str, float] = {}
+        with_vectors: dict[str, float] = {}
+        for question, found in zip(questions, scores, strict=True):
+            if isinstance(question, Listing) and question.vectors:
+                with_vectors |= found
+            elif isinstance(question, Listing) or question.records:
+                plain |= found
+        points = self.read(list(with_vectors), vectors=True) if with_vectors else []
+        records = self.records(list(plain)) | {p.id: decode(p.payload["record"]) for p in points}
+        return Fetched(scores, records, {point.id: point.vectors or {} for point in points})
+
+    def _list(self, listing: Listing) -> dict[str, float]:
+        where, limit, order, _ = listing
+        order_by = _order_by(order, where) if order else None
+        request = edge.ScrollRequest(None, limit, filter_of(where), False, False, order_by)
+        with self._using() as shard:
+            return {str(found.id): 0.0 for found in shard.scroll(request)[0]}
 
     def count(self, where: Where) -> int:
         with self._using() as shard:
@@ -268,7 +302,7 @@ class EdgeBackend:
             self.profile, self._generation = profile, generation
             self._large, self._directory = set(self._large_ids()), self._new_directory()
             self._unflushed_points = self._unflushed_bytes = 0
-            self._cache = RecordCache()
+            self._cache = Cache()
             if old is not None:
                 syncing.write_out(folder.shard(generation - 1))  # Closing it flushes it.
                 old.close()
@@ -317,7 +351,7 @@ class EdgeBackend:
         with self._lock, ExitStack() as finally_:
             if self._shard is None:
                 return
-            shard, self._shard, self._cache = self._shard, None, RecordCache()
+            shard, self._shard, self._cache = self._shard, None, Cache()
             if self._temporary:
                 finally_.callback(shutil.rmtree, self._folder.path, ignore_errors=True)
             finally_.callback(self._folder.unlock)
@@ -328,6 +362,11 @@ class EdgeBackend:
             if not self._temporary and self._folder.shard(self._generation).exists():
                 self._folder.write_marker(self.profile, self._generation, sealed=True)
                 self._folder.forget_holder()
+
+
+def _order_by(order: Order, where: Where) -> edge.OrderBy:
+    direction = edge.Direction.Desc if order.descending else edge.Direction.Asc
+    return edge.OrderBy(order.field, direction, order.start(where))
 
 
 def _in_turns(things: Sequence[T], size: Callable[[T], int], most: int) -> Iterator[list[T]]:

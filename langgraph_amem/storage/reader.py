@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +11,19 @@ from ..model import clock
 from ..model.record import Namespace, Record, Ref
 from ..text.passages import split
 from . import marks
-from .backend import Backend, Between, Order, Point, Where, decode, joined
+from .backend import (
+    Backend,
+    Between,
+    Fetched,
+    Listing,
+    Order,
+    Point,
+    Search,
+    Vectors,
+    Where,
+    decode,
+    joined,
+)
 from .embedding import Embedder
 from .vectors import Known, known_vectors, step_texts
 
@@ -65,6 +78,17 @@ class Reader:
         found = self.backend.records(wanted) if wanted else {}
         return {id_: record for id_, record in found.items() if record.is_live(now)}
 
+    def fetch(self, questions: Sequence[Search | Listing]) -> Fetched:
+        """Run searches, listings and reads by id in one request, which brings the records too."""
+        is_real = [
+            bool(each.limit and each.where.ids != [] and (isinstance(each, Listing) or each.query))
+            for each in questions
+        ]
+        asked = list(itertools.compress(questions, is_real))
+        fetched = self.backend.fetch(asked) if asked else Fetched([], {}, {})
+        answers = iter(fetched.scores)
+        return fetched._replace(scores=[next(answers) if real else {} for real in is_real])
+
     def get(self, namespace: Namespace, key: str) -> Record | None:
         return next(iter(self.read([point_id(namespace, key)]).values()), None)
 
@@ -96,6 +120,10 @@ class Reader:
             for point in (self.backend.read(ids, vectors=True) if ids else ())
         }
         return [self._passages(n, known.get(i, {})) for n, i in zip(notes, ids, strict=True)]
+
+    def passages_of(self, note: Record, vectors: Vectors) -> Passages:
+        """As `passages`, for a note that was fetched together with its vectors."""
+        return self._passages(note, known_vectors(note, vectors, self.window))
 
     def _passages(self, note: Record, known: Known) -> Passages:
         def cut(text: str) -> list[Passage]:

@@ -37,6 +37,7 @@ class RecordUpdate(NamedTuple):
     namespace: Namespace
     key: str
     apply: Callable[[Record | None], Record | None]
+    is_new: bool = False  # The key is probably unused, so a server is not asked first.
 
 
 def point_of(record: Record, vectors: Vectors | None) -> Point:
@@ -102,10 +103,18 @@ class Records(Reader):
         ids = [point_id(change.namespace, change.key) for change in changes]
         waiting = dict(zip(ids, changes, strict=True))
         results: dict[str, Record | None] = {}
+        # A guess at what is stored saves a read, and the swap finds out whether it was right.
+        guessed: dict[str, Point | None] = {
+            id_: None for id_ in ids if waiting[id_].is_new and not self.backend.exclusive
+        }
+        guessed |= self.backend.last_seen(ids)
         for _ in range(_MAX_ROUNDS):
             if not waiting:
                 return [results[id_] for id_ in ids]
-            stored = {point.id: point for point in self.backend.read(list(waiting))}
+            if len(guessed) == len(waiting):
+                stored = {id_: point for id_, point in guessed.items() if point}
+            else:
+                stored, guessed = {p.id: p for p in self.backend.read(list(waiting))}, {}
             changed: dict[str, tuple[Record | None, Record]] = {}
             for id_, change in waiting.items():
                 old = record_of(stored[id_]) if id_ in stored else None
@@ -118,7 +127,9 @@ class Records(Reader):
                 results[id_] = new
                 swaps.append(Swap(point_of(new, vectors), version))
             won = self.backend.swap(swaps) if swaps else []
-            waiting = {id_: waiting[id_] for id_, ok in zip(changed, won, strict=True) if not ok}
+            lost = [id_ for id_, ok in zip(changed, won, strict=True) if not ok]
+            unconfirmed = [id_ for id_ in guessed if id_ not in changed]
+            waiting, guessed = {id_: waiting[id_] for id_ in (*lost, *unconfirmed)}, {}
         raise BackendError("Other writers kept changing the same key. Try again.")
 
     def remove(self, record: Record) -> None:
@@ -173,7 +184,8 @@ class Records(Reader):
             known.update((text, row.tolist()) for text, row in zip(missing, vectors, strict=True))
 
     def _stored_vectors(self, ids: Sequence[str]) -> Known:
-        known = Known()
-        for point in self.backend.read(ids, vectors=True) if ids else ():
+        seen = {i: p for i, p in self.backend.last_seen(ids).items() if p.vectors is not None}
+        unread, known = [id_ for id_ in ids if id_ not in seen], Known()
+        for point in (*seen.values(), *(self.backend.read(unread, vectors=True) if unread else ())):
             known |= known_vectors(record_of(point), point.vectors or {}, self.window)
         return known

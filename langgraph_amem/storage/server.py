@@ -1,6 +1,7 @@
 """A Qdrant server: one collection for all users, shared by any number of processes."""
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from ..model import deadline
 from ..model.errors import BackendError
 from ..model.record import Namespace, Record
 from .backend import (
+    Fetched,
+    Listing,
     Order,
     Point,
     Search,
@@ -22,6 +25,7 @@ from .backend import (
     decode,
     size_of,
 )
+from .cache import Cache
 from .collection import Collection
 from .connection import Connection
 from .profile import Profile
@@ -46,6 +50,8 @@ class ServerBackend:
         self._connection = connection
         self._collection = Collection(connection, name, options, new_profile)
         self.profile = self._collection.profile
+        self._seen: Cache[Point] = Cache()
+        self._seen_lock = threading.Lock()
 
     def _call(self, method: str, **arguments: Any) -> Any:
         return self._connection.call(method, collection_name=self._collection.physical, **arguments)
@@ -57,7 +63,25 @@ class ServerBackend:
         found: list[Point] = []
         for start in range(0, len(ids), _REQUEST_IDS):
             found += self._read(list(ids[start : start + _REQUEST_IDS]), vectors)
-        return found
+        self._forget(set(ids).difference(point.id for point in found))
+        return self._keep(found)
+
+    def last_seen(self, ids: Sequence[str]) -> dict[str, Point]:
+        with self._seen_lock:
+            return self._seen.get(ids)
+
+    def _keep(self, points: list[Point]) -> list[Point]:
+        with self._seen_lock:
+            for point in points:
+                old = self._seen.get([point.id]).get(point.id)
+                is_same = old and old.payload["version"] == point.payload["version"]
+                if not is_same or point.vectors is not None:
+                    self._seen.add(point.id, point, size_of(point))
+        return points
+
+    def _forget(self, ids: Iterable[str]) -> None:
+        with self._seen_lock:
+            self._seen.drop(ids)
 
     def _read(self, ids: list[str], vectors: bool) -> list[Point]:
         if not self._collection.replicated:
@@ -99,11 +123,17 @@ class ServerBackend:
         self._collection.upgrade()
         won = []
         for request in _requests(swaps):
+            ids = [swap.point.id for swap in request]
+            before = self.last_seen(ids)
             self._write("batch_update_points", update_operations=list(map(_operation, request)))
             # Qdrant does not say whether a condition held, so read the new version back.
-            stored = self.read([swap.point.id for swap in request])
-            versions = {point.id: point.payload["version"] for point in stored}
-            won += [versions.get(point.id) == point.payload["version"] for point, _ in request]
+            versions = {point.id: point.payload["version"] for point in self.read(ids)}
+            for point, version in request:
+                won.append(versions.get(point.id) == point.payload["version"])
+                old = before.get(point.id)
+                kept = old.vectors if old and old.payload["version"] == version else None
+                if won[-1]:
+                    self._keep([point._replace(vectors=kept) if point.vectors is None else point])
         return won
 
     def delete(self, ids: Sequence[str], *, version: str | None = None) -> None:
@@ -111,20 +141,33 @@ class ServerBackend:
             some = list(ids[start : start + _REQUEST_IDS])
             selector = some if version is None else _at_version(some, version)
             self._write("delete", points_selector=selector)
+            self._forget(some)
 
     def page(self, where: Where, limit: int, start: str | None) -> tuple[list[Point], str | None]:
         found, rest = self._call("scroll", scroll_filter=_filter(where), limit=limit, offset=start)
-        return list(map(_point, found)), None if rest is None else str(rest)
+        return self._keep(list(map(_point, found))), None if rest is None else str(rest)
 
     def first(self, where: Where, order: Order, limit: int) -> list[Point]:
-        direction = models.Direction.DESC if order.descending else models.Direction.ASC
-        by = models.OrderBy(key=order.field, direction=direction, start_from=order.start(where))
+        by = _order_by(order, where)
         found, _ = self._call("scroll", scroll_filter=_filter(where), limit=limit, order_by=by)
-        return list(map(_point, found))
+        return self._keep(list(map(_point, found)))
 
     def search(self, searches: Sequence[Search]) -> list[dict[str, float]]:
-        responses = self._call("query_batch_points", requests=list(map(_request, searches)))
-        return [{str(hit.id): hit.score for hit in response.points} for response in responses]
+        return self.fetch([search._replace(records=False) for search in searches]).scores
+
+    def fetch(self, questions: Sequence[Search | Listing]) -> Fetched:
+        responses = self._call("query_batch_points", requests=list(map(_request, questions)))
+        scores: list[dict[str, float]] = []
+        points: dict[str, Point] = {}
+        for question, response in zip(questions, responses, strict=True):
+            is_search = isinstance(question, Search)
+            scores.append({str(hit.id): hit.score if is_search else 0.0 for hit in response.points})
+            found = [_point(hit) for hit in response.points if hit.payload]
+            for point in found if is_search else self._keep(found):
+                if point.vectors or point.id not in points:  # Vectors stay with their own record.
+                    points[point.id] = point
+        records = {id_: decode(point.payload["record"]) for id_, point in points.items()}
+        return Fetched(scores, records, {i: p.vectors for i, p in points.items() if p.vectors})
 
     def count(self, where: Where) -> int:
         return int(self._call("count", count_filter=_filter(where)).count)
@@ -146,7 +189,7 @@ class ServerBackend:
                 for request in _requests([Swap(point, None) for point in page]):
                     points = [_struct(swap.point) for swap in request]
                     self._connection.write("upsert", collection_name=successor, points=points)
-        self.profile = profile
+        self.profile, self._seen = profile, Cache()
 
     def compact(self) -> None:
         """The server compacts by itself. Only a copy that `reindex` left could keep erased text."""
@@ -222,7 +265,25 @@ def _filter(where: Where) -> models.Filter | None:
     return models.Filter(must=conditions) if conditions else None
 
 
-def _request(search: Search) -> models.QueryRequest:
+def _order_by(order: Order, where: Where) -> models.OrderBy:
+    direction = models.Direction.DESC if order.descending else models.Direction.ASC
+    return models.OrderBy(key=order.field, direction=direction, start_from=order.start(where))
+
+
+def _request(question: Search | Listing) -> models.QueryRequest:
+    if isinstance(question, Search):
+        return _search_request(question)
+    where, limit, order, vectors = question
+    return models.QueryRequest(
+        query=models.OrderByQuery(order_by=_order_by(order, where)) if order else None,
+        filter=_filter(where),
+        limit=limit,
+        with_payload=True,
+        with_vector=vectors,
+    )
+
+
+def _search_request(search: Search) -> models.QueryRequest:
     params = None
     query: Any = [search.query]
     if isinstance(search.query, dict):
@@ -235,5 +296,5 @@ def _request(search: Search) -> models.QueryRequest:
         filter=_filter(search.where),
         limit=search.limit,
         params=params,
-        with_payload=False,
+        with_payload=["record"] if search.records else False,
     )

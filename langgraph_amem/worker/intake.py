@@ -27,15 +27,18 @@ class Intake:
     def write(self, new: Sequence[Record]) -> list[Record]:
         """Store records with distinct keys, and clear what was derived from those they replace."""
         written: list[Record] = []
+        finished: set[str] = set()
         for start in range(0, len(new), PAGE):
             page = new[start : start + PAGE]
             with self._worker.filling(record.namespace for record in page if len(new) > 1):
-                stored = self._records.change([_overwrite(record) for record in page])
+                updates = [_overwrite(each, finished, is_alone=len(new) == 1) for each in page]
+                stored = self._records.change(updates)
             written += [result or record for result, record in zip(stored, page, strict=True)]
         for record in written:
             if record.job:
                 self._worker.notify(record.namespace, record.job.stage)
-                self._eraser.clear_replaced(record)
+                if record.stamp not in finished:
+                    self._eraser.clear_replaced(record)
                 self._jobs.settle_stated(record)
                 if len(record.job.stale) > _MAX_STALE:
                     self._drop_stale(record, record.job.stale[:-1])
@@ -85,8 +88,11 @@ def _for_llm(note: Record) -> Record:
     return replace(note, job=replace(job, use_llm=True))
 
 
-def _overwrite(new: Record) -> RecordUpdate:
+def _overwrite(new: Record, finished: set[str], *, is_alone: bool) -> RecordUpdate:
+    """`finished` gets the stamp of a note that only completes a draft, and so erases no words."""
+
     def apply(old: Record | None) -> Record:
+        finished.discard(new.stamp)
         if old is None:
             return new
         if old.stamp == new.stamp:
@@ -94,6 +100,8 @@ def _overwrite(new: Record) -> RecordUpdate:
         live = old.is_live(clock.now())
         if live and _content(old) == _content(new) and not (new.job and new.job.supersedes):
             return _refreshed(old, new)
+        if live and old.job and old.job.stage == "draft" and _completes(new, old):
+            finished.add(new.stamp)
         job = new.job
         if stale := stale_stamps(old):
             job = replace(job or Job("index", new.updated), stale=stale)
@@ -103,7 +111,12 @@ def _overwrite(new: Record) -> RecordUpdate:
             return replace(new, job=job)
         return replace(new, job=job, created=old.created, pinned=old.pinned and new.is_note)
 
-    return RecordUpdate(new.namespace, new.key, apply)
+    return RecordUpdate(new.namespace, new.key, apply, is_new=is_alone and new.value is None)
+
+
+def _completes(new: Record, draft: Record) -> bool:
+    keeps_steps = new.steps[: len(draft.steps)] == draft.steps
+    return new.text == draft.text and draft.reply is None and keeps_steps
 
 
 def _content(record: Record) -> object:

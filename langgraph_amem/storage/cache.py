@@ -1,21 +1,22 @@
-"""Decoded records, kept by a process that is its store's only writer."""
+"""What a backend keeps in memory of the points that it has read."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from typing import Generic, TypeVar
 
-from ..model.record import Record
+T = TypeVar("T")
 
 MAX_BYTES = 8_000_000  # Of JSON. That is some thousands of notes.
 
 
-class RecordCache:
-    """Drops what was read longest ago. Its user holds a lock, and reports every write."""
+class Cache(Generic[T]):
+    """Drops what was read longest ago. Its user holds a lock."""
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[str, tuple[Record, int]] = OrderedDict()
+        self._entries: OrderedDict[str, tuple[T, int]] = OrderedDict()
         self._bytes = 0
 
-    def get(self, ids: Iterable[str]) -> dict[str, Record]:
+    def get(self, ids: Iterable[str]) -> dict[str, T]:
         found = {}
         for id_ in ids:
             if entry := self._entries.get(id_):
@@ -23,9 +24,9 @@ class RecordCache:
                 found[id_] = entry[0]
         return found
 
-    def add(self, id_: str, record: Record, size: int) -> None:
+    def add(self, id_: str, value: T, size: int) -> None:
         self.drop([id_])
-        self._entries[id_] = record, size
+        self._entries[id_] = value, size
         self._bytes += size
         while self._bytes > MAX_BYTES:
             self._bytes -= self._entries.popitem(last=False)[1][1]

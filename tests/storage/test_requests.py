@@ -1,0 +1,57 @@
+"""How many requests the work takes on a server, and that saving them changes no result."""
+
+from langgraph_amem.storage.backend import Listing, Order, Search, Where
+from langgraph_amem.storage.reader import point_id
+from langgraph_amem.store.base import internals_of
+from langgraph_amem.text.terms import query_terms
+from tests.support.fakes import WordEmbeddings
+from tests.support.servers import CountingClient
+
+AL, BO = ("memories", "al"), ("memories", "bo")
+
+
+def test_one_fetch_answers_searches_listings_and_reads(open_at):
+    store = open_at(embeddings=WordEmbeddings(), worker=False)
+    for key in ("ferry", "cello", "garlic"):
+        store.remember(AL, f"All about the {key}", key=key)
+    store.remember(BO, "The cello again", key="other")
+    reader, own = internals_of(store).reader, Where(AL)
+    fetched = reader.fetch(
+        [
+            Search("terms", query_terms("cello"), own, 5),
+            Search("terms", {}, own, 5),
+            Listing(own, 2, Order("created", descending=True)),
+            Listing.of([]),
+            Listing.of([point_id(AL, "ferry"), point_id(AL, "absent")], vectors=True),
+            Search("terms", query_terms("cello"), Where(BO), 5, records=False),
+        ]
+    )
+    keys = [[note.key for note in fetched.live(ids).values()] for ids in fetched.scores]
+    assert keys == [["cello"], [], ["garlic", "cello"], [], ["ferry"], []]
+    assert fetched.scores[0][point_id(AL, "cello")] > 0
+    assert list(fetched.scores[5]) == [point_id(BO, "other")]
+    assert [len(each["dense"][0]) for each in fetched.vectors.values()] == [64]
+
+
+def test_a_note_is_written_in_two_requests(open_store):
+    client = CountingClient()
+    store = open_store(client=client, embeddings=WordEmbeddings(), worker=False)
+    with client.counting() as requests:
+        store.remember(AL, "My locker is 214", reply="Noted.", thread_id="thread")
+    assert requests == ["batch_update_points", "retrieve"]
+
+
+def test_what_another_process_wrote_meanwhile_is_not_mistaken_for_what_was_last_seen(open_store):
+    client = CountingClient()
+    one, other = (
+        open_store(client=client, embeddings=WordEmbeddings(), worker=False) for _ in range(2)
+    )
+    one.remember(AL, "My locker is 214", key="locker")
+    first = one.get(AL, "locker")
+    other.remember(AL, "My locker is 305", key="locker")
+    assert one.get(AL, "locker").created_at == first.created_at
+    other.remember(AL, "My locker is 412", key="locker")
+    one.remember(AL, "My locker is 214", key="locker")
+    other.delete(AL, "locker")
+    one.remember(AL, "My locker is 214", key="locker")
+    assert other.get_note(AL, "locker").text == "My locker is 214"
