@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from ..model import clock, filters, limits
 from ..model.note import Step
-from ..model.record import Job, Namespace, Record, Ref, Stage, ToolUse, new_stamp
+from ..model.record import AGENT, Job, Namespace, Record, Ref, Stage, ToolUse, new_stamp
 from ..storage.vectors import texts_at
+from ..text.wishes import wishes_in
 from ..text.words import clip
 from .engine import Engine
 from .options import Options
@@ -61,6 +62,9 @@ def note_record(
         redacted(said.speaker, "speaker", options), "speaker"
     )
     metadata = said.metadata and limits.dump_json(said.metadata, "metadata", options.redact)
+    text = redacted(said.text, "text", options)
+    # Between two people, "never give up" is no wish for the assistant to heed.
+    is_to_assistant = speaker in (None, "", "user") or (speaker != AGENT and bool(said.reply))
     return Record(
         namespace,
         uuid.uuid4().hex if said.key is None else limits.check_key(said.key),
@@ -73,12 +77,12 @@ def note_record(
         ttl=ttl,
         expires=expiry(ttl),
         metadata=metadata or None,
-        text=redacted(said.text, "text", options),
+        text=text,
         reply=None if said.reply is None else redacted(said.reply, "reply", options),
         speaker=speaker or None,
         thread_id=None if said.thread_id is None else limits.check_key(said.thread_id, "thread_id"),
         steps=_tool_uses(said.steps, options),
-        standing=said.kind == "fact",
+        standing=said.kind == "fact" or (is_to_assistant and bool(wishes_in(text))),
         filter=filters.canonical(said.filter, options.redact),
         job=Job(stage, now, use_llm=use_llm, supersedes=_superseded(engine, namespace, said)),
     )
