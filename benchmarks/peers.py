@@ -6,7 +6,7 @@ stands for them. It is charged no tokens for dates or for a wrapper.
 
 from collections.abc import Callable
 
-from langgraph_amem.evaluation.plain import PlainStore
+from langgraph_amem.evaluation.memories import PlainStore
 from langgraph_amem.storage.embedding import Embedder
 
 from .datasets import Conversation, Turn

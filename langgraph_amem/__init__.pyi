@@ -3,8 +3,8 @@ from .agent.identity import user_namespace as user_namespace
 from .agent.middleware import AMemMiddleware as AMemMiddleware
 from .agent.scope import Scope as Scope
 from .agent.tools import memory_tools as memory_tools
-from .evaluation.evaluating import aevaluate as aevaluate
-from .evaluation.evaluating import evaluate as evaluate
+from .evaluation import aevaluate as aevaluate
+from .evaluation import evaluate as evaluate
 from .evaluation.report import CaseMiss as CaseMiss
 from .evaluation.report import CaseScore as CaseScore
 from .evaluation.report import Comparison as Comparison
@@ -28,8 +28,8 @@ from .recall.result import Recall as Recall
 from .store.facade import AMemStore as AMemStore
 from .store.reindexing import reindex as reindex
 from .text.redaction import redact_secrets as redact_secrets
-from .transfer.backup.exporting import aexport_store as aexport_store
-from .transfer.backup.exporting import export_store as export_store
-from .transfer.importing import aimport_history as aimport_history
-from .transfer.importing import import_history as import_history
-from .transfer.report import ImportReport as ImportReport
+from .transfer.backup import aexport_store as aexport_store
+from .transfer.backup import export_store as export_store
+from .transfer.sources import aimport_history as aimport_history
+from .transfer.sources import import_history as import_history
+from .transfer.staging import ImportReport as ImportReport

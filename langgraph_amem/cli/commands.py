@@ -233,7 +233,7 @@ def export(
     collection: Collection = None,
 ) -> None:
     """Write the store to standard output as UTF-8 JSON Lines."""
-    from ..transfer.backup.exporting import export_store
+    from ..transfer.backup import export_store
     from .arguments import Place
 
     prefix = _prefix(user)
@@ -283,7 +283,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Compare no memory, a plain vector store and this package on your own history."""
-    from ..evaluation import evaluating, tables
+    from .. import evaluation
+    from ..evaluation.report import described
     from ..model.errors import AMemError
     from .arguments import chat_model, foreign_code, history_source, resolved
 
@@ -297,7 +298,7 @@ def evaluate(
             raise BadParameter(cause)
 
     def agree(cost: "LlmCost") -> None:
-        estimate = f"This will make about {tables.described(cost)}."
+        estimate = f"This will make about {described(cost)}."
         if dry_run:
             terminal.report({"estimate": dataclasses.asdict(cost)}, estimate, as_json=as_json)
             raise Exit
@@ -311,7 +312,7 @@ def evaluate(
         terminal.progress_bar("Evaluating") as advance,
         foreign_code("The evaluation"),
     ):
-        report = evaluating.evaluate(
+        report = evaluation.evaluate(
             history,
             cases=cases,
             model=judge,

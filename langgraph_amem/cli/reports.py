@@ -8,7 +8,7 @@ from .terminal import counted
 if TYPE_CHECKING:
     from ..model.status import Status
     from ..recall.result import Hit, Recall
-    from ..transfer.report import ImportReport
+    from ..transfer.staging import ImportReport
     from ..worker.forecast import Forecast
 
 _GLIMPSE_CHARS = 70

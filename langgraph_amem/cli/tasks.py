@@ -16,9 +16,9 @@ from ..model.errors import AMemError
 from ..model.status import Status
 from ..store.base import internals_of
 from ..store.facade import AMemStore
-from ..transfer.history.writing import History
-from ..transfer.report import ImportReport
+from ..transfer.history import History
 from ..transfer.sources import Reading, Staged, staged
+from ..transfer.staging import ImportReport
 from . import reports, terminal
 from .arguments import Place, chat_model, foreign_code, history_source
 from .terminal import counted

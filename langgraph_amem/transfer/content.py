@@ -1,17 +1,130 @@
-"""The content blocks and tool calls that the chat APIs and their exports share."""
+"""What the readers of all formats share: messages and facts, JSON fields, and content blocks."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import ToolCall
 
-from .fields import Fields, first, label, plain_names
 from .files import InputError
-from .found import LeftOut
+
+Role = Literal["user", "assistant", "tool"]
+
+Fields = Mapping[str, Any]
 
 _BLOCK_FIELDS = {"type", "text", "function", "args", "inlinedata", "inline_data", "content_type"}
 _REASONING = ("thinking", "reasoning", "thought")
 _MEDIA = ("image", "audio", "video", "file", "document", "asset", "media")
+
+
+class LeftOut(StrEnum):
+    """Why one thing in the source was not imported. The report counts each reason."""
+
+    SYSTEM = "system messages and instructions"
+    HIDDEN = "hidden messages"
+    SUMMARY = "summaries of other messages"
+    REASONING = "model reasoning"
+    BRANCH = "messages on discarded branches"
+    MEDIA = "media and attached files"
+    PREVIEW = "link previews"
+    NOTICE = "notices from the app"
+    EMPTY = "messages with no text"
+    UNKNOWN = "content of an unknown type"
+    STRAY_TOOL = "tool calls and results that belong to no turn"
+    MEMORY_TOOL = "calls to memory tools"
+    EXTRA_STEP = "tool calls over the limit for one note"
+    REPEAT = "second copies of a message"
+    HEADING = "lines above the first message"
+    OTHER_FILE = "other files in the folder or zip"
+    OTHER_USER = "memories of other users"
+    NO_USER = "memories that belong to no user"
+    RELATION = "graph relations"
+
+
+class Words(NamedTuple):
+    speaker: str | None
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message:
+    place: str
+    text: str
+    role: Role = "user"
+    speaker: str | None = None
+    time: object = None  # As it was written.
+    thread_id: str | None = None
+    conversation: str = ""  # Tells apart conversations that have no thread id.
+    in_order: bool = False  # The source's order is right, whatever the times say.
+    user_id: str | None = None
+    key: str | None = None
+    calls: tuple[ToolCall, ...] = ()
+    answers_call: str = ""
+    failed: bool = False
+    forwarded_by: str | None = None
+    left_out: tuple[LeftOut, ...] = ()  # The parts of the message that `text` does not hold.
+    # What release 0.1 read here. Keys still come from these, so that no note is imported twice.
+    first_read_as: Words | None = None
+    keyed_time: datetime | None = None
+
+    @property
+    def keyed_words(self) -> Words:
+        return self.first_read_as or Words(self.speaker, self.text)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fact:
+    """A memory that another system drew from a conversation."""
+
+    place: str
+    text: str
+    key: str | None
+    user_id: str | None
+    speaker: str | None
+    time: object
+    valid_until: object
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What a message takes from the conversation around it."""
+
+    conversation: str
+    thread_id: str | None = None
+    user_id: str | None = None
+    time: object = None
+
+
+Found = Message | Fact | LeftOut
+UNKNOWN_AUTHOR = "Unknown author"  # The speaker of a forwarded message that names none.
+
+
+def plain_names(value: object) -> dict[str, Any]:
+    """The fields under names in lower case and without punctuation. Empty for a non-object."""
+    if not isinstance(value, Mapping):
+        return {}
+    return {re.sub(r"[\W_]", "", str(name)).lower(): field for name, field in value.items()}
+
+
+def first(fields: Fields, *names: str) -> Any:
+    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
+def label(fields: Fields, *names: str) -> str | None:
+    """The first of these fields as a short text. An object gives its name, role or id."""
+    found = first(fields, *names)
+    if isinstance(found, Mapping):
+        return label(plain_names(found), "name", "role", "id")
+    return None if found is None else str(found).strip() or None
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def blocks_of(content: object) -> list[Fields]:

@@ -1,4 +1,4 @@
-"""Reading and checking all of a source before anything is written."""
+"""`import_history`, and the sources that it reads and checks before anything is written."""
 
 import itertools
 import os
@@ -16,26 +16,22 @@ from langgraph.store.base import BaseStore, Item
 
 from ..model import clock, limits
 from ..model.record import Namespace
+from ..portal import in_thread
+from ..store.base import internals_of
 from ..store.facade import AMemStore
-from . import detection
-from .backup import parsing
-from .backup.exporting import visit_portable
-from .backup.restoring import Restoration
-from .detection import Format as Format
+from . import formats
+from .backup import Restoration, read_export, visit_portable
+from .content import Fact, Found, LeftOut, Message, Setting
 from .files import Document, InputError, blamed_on, open_documents
-from .formats import mem0
+from .formats import Format, mem0
 from .formats.messages import messages_in
-from .found import Fact, Found, LeftOut, Message, Setting
-from .history import threads
-from .history.conversations import Conversations
-from .history.facts import Facts
-from .history.notes import Staging
-from .history.writing import History
-from .times.reading import DateOrder, Dates
+from .formats.threads import Threads, read_threads
+from .history import History
+from .notes import Conversations, Facts, Intake
+from .staging import ImportReport, Progress
+from .times import DateOrder, Dates
 
-HistorySource = (
-    str | os.PathLike[str] | threads.Threads | BaseStore | BaseChatLoader | Iterable[Any]
-)
+HistorySource = str | os.PathLike[str] | Threads | BaseStore | BaseChatLoader | Iterable[Any]
 Staged = History | Restoration
 
 # These loaders drop Android chats, rich text, names and times, so their files are read here.
@@ -92,7 +88,7 @@ def _stage(
 ) -> Staged:
     name, kind = f"The {type(source).__name__}", reading.format
     if isinstance(source, BaseCheckpointSaver | Pregel):
-        return _stage_found(threads.read(source, reading.threads), name, reading, history)
+        return _stage_found(read_threads(source, reading.threads), name, reading, history)
     if reading.threads is not None:
         raise ValueError("Threads can be chosen only from a checkpointer or a graph.")
     if isinstance(source, AMemStore):
@@ -107,10 +103,10 @@ def _stage(
         return _stage_found(_given(source, name, kind), name, reading, history)
     name = os.fspath(source)
     with open_documents(name) as documents:
-        kind = kind or detection.format_of(documents, name)
+        kind = kind or formats.format_of(documents, name)
         if kind == "export":
-            return _stage_export(detection.text_files(documents), reading.prefix, restoration)
-        return _stage_found(detection.read(documents, kind), name, reading, history)
+            return _stage_export(formats.text_files(documents), reading.prefix, restoration)
+        return _stage_found(formats.read(documents, kind), name, reading, history)
 
 
 def _is_lossy_loader(source: object) -> bool:
@@ -137,8 +133,8 @@ def _given(source: object, name: str, kind: Format | None) -> Iterator[Found]:
 
 def _stage_found(source: Iterable[Found], name: str, reading: Reading, history: History) -> History:
     dates = Dates(reading.date_order)
-    staging = Staging(reading.prefix, reading.fallback, dates, reading.zone, history.left_out)
-    with closing(Conversations(staging)) as conversations, closing(Facts(staging)) as facts:
+    intake = Intake(reading.prefix, reading.fallback, dates, reading.zone, history.left_out)
+    with closing(Conversations(intake)) as conversations, closing(Facts(intake)) as facts:
         for found in source:
             if isinstance(found, Message):
                 conversations.add(found)
@@ -162,7 +158,7 @@ def _stage_export(
 ) -> Restoration:
     found = False
     for document in documents:
-        for place, record in parsing.read(document, restoration.embedders):
+        for place, record in read_export(document, restoration.embedders):
             if record.namespace[: len(prefix)] == prefix:
                 found = True
                 with blamed_on(place):
@@ -190,3 +186,61 @@ def _items(source: BaseStore, prefix: Namespace) -> Iterator[Item]:
         # SQL stores match a prefix as text, so "user1" also finds "user10".
         yield from (item for item in page if tuple(item.namespace[: len(prefix)]) == prefix)
         offset += len(page)
+
+
+def import_history(
+    store: AMemStore,
+    source: HistorySource,
+    *,
+    namespace: Namespace | None = None,
+    use_llm: bool = False,
+    dry_run: bool = False,
+    format: Format | None = None,
+    threads: Iterable[object] | None = None,
+    date_order: DateOrder | None = None,
+    timezone: str | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Add past conversations to a store, or restore an export. Doing it twice adds nothing.
+
+    The whole source is checked before anything is written. A `ValueError` names the place.
+
+    Args:
+        store: The store to fill.
+        source: The path of a file, folder or zip, such as an export from ChatGPT, Claude, Slack,
+            Telegram or WhatsApp; messages or conversations; the result of mem0's `get_all`; a
+            LangChain chat loader; a checkpointer, or a graph that has one; or another `BaseStore`.
+        namespace: Where messages go; by default, to the user that each names. From an export
+            or a store, the prefix to take.
+        use_llm: Whether the store's LLM evolves the new notes. A dry run estimates the calls.
+        dry_run: Count, and write nothing.
+        format: What a file holds, if that is not detected.
+        threads: Which of a checkpointer's threads to take; by default all.
+        date_order: How to read 01/02/2024, if no other date in the source settles it.
+        timezone: The zone of times that name none, such as "Europe/Oslo"; by default UTC.
+        progress: Called with the number of notes done and their total.
+
+    Returns:
+        How many notes were added, and how much of the source was left out and why.
+
+    Example:
+        report = import_history(store, "chatgpt.zip", namespace=user_namespace("al"))
+        print(report.added, report.left_out)
+    """
+    if not isinstance(store, AMemStore):
+        raise TypeError(f"The first argument is the AMemStore to fill, not {store!r:.80}.")
+    reading = Reading(
+        namespace=namespace,
+        format=format,
+        threads=threads,
+        date_order=date_order,
+        timezone=timezone,
+    )
+    internals = internals_of(store)
+    if use_llm and not dry_run and internals.options.worker and internals.options.llm is None:
+        raise ValueError("use_llm=True needs a store that was opened with llm=.")
+    with staged(source, reading) as ready:
+        return ready.run(internals, dry_run=dry_run, use_llm=use_llm, progress=progress)
+
+
+aimport_history = in_thread(import_history)

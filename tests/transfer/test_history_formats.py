@@ -9,7 +9,7 @@ from babel import Locale
 from babel.dates import format_date, format_time
 
 from langgraph_amem import Step
-from langgraph_amem.transfer.found import LeftOut
+from langgraph_amem.transfer.content import LeftOut
 from langgraph_amem.transfer.sources import Reading, staged
 from tests.support.histories import MOVED, said
 

@@ -4,9 +4,8 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...model.record import AGENT
-from ..fields import Fields, first, label, listed, plain_names
+from ..content import Fact, Fields, Found, LeftOut, first, label, listed, plain_names
 from ..files import Document, InputError
-from ..found import Fact, Found, LeftOut
 
 _LISTS = ("results", "memories", "data")
 _TEXT = ("memory", "text", "data", "content")

@@ -1,16 +1,28 @@
 """Role and content messages, in the shapes that chat APIs and LangChain write them."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from .. import content
-from ..fields import Fields, first, label, plain_names
+from ..content import (
+    Fields,
+    Found,
+    LeftOut,
+    Message,
+    Role,
+    Setting,
+    Words,
+    first,
+    label,
+    listed,
+    plain_names,
+)
 from ..files import InputError, blamed_on
-from ..found import Found, LeftOut, Message, Role, Setting, Words
-from . import chatgpt, claude, responses
+from . import assistants
 
 _ROLES: dict[str, Role | None] = {
     **dict.fromkeys(("user", "human", "customer"), "user"),
@@ -28,6 +40,13 @@ _THREAD = ("threadid", "conversationid", "sessionid", "chatid", "thread", "sessi
 _MESSAGES = ("messages", "conversations", "conversation", "chatmessages", "history", "data")
 _WRAPPERS = ("data", "kwargs", "additionalkwargs", "metadata")
 
+_ITEM_TYPE = re.compile(
+    r"\w+_(call|output|call_result)|reasoning\w*|compaction\w*|mcp_\w+|item_reference"
+    r"|additional_tools|program"
+)
+_ARGUMENTS = ("arguments", "input", "action", "actions", "queries", "code", "operation")
+_OUTPUT = ("error", "output", "outputs", "results")
+
 
 class NotAMessageError(InputError):
     """A value that has nothing of a message, so the file may be in another format."""
@@ -36,21 +55,21 @@ class NotAMessageError(InputError):
 def messages_in(value: object, place: str, setting: Setting) -> Iterator[Found]:
     """Read a message, a conversation, or a list of either."""
     if isinstance(value, list | tuple):
-        yield from _listed(claude.with_owners(value), place, Setting(place))
+        yield from _listed(assistants.with_owners(value), place, Setting(place))
         return
     fields = _fields(value, place)
     name = next((name for name in _MESSAGES if isinstance(fields.get(name), list)), None)
     if name:
         inner = fields[name]
-        if claude.is_conversation(fields):
+        if assistants.is_claude(fields):
             with blamed_on(place):
-                inner = claude.messages_of(fields)
+                inner = assistants.claude_messages(fields)
         yield from _listed(inner, place, _setting(fields, place, setting, "id", "uuid"))
-    elif chatgpt.is_conversation(fields):
-        yield from chatgpt.read(fields, place)
-    elif responses.is_item(fields):
-        yield from responses.read(fields, _blank(fields, place, setting))
-    elif (items := responses.items_in(fields)) is not None:
+    elif assistants.is_chatgpt(fields):
+        yield from assistants.read_chatgpt(fields, place)
+    elif _is_item(fields):
+        yield from _item(fields, _blank(fields, place, setting))
+    elif (items := _items_in(fields)) is not None:
         # A response's id names one exchange, and not its conversation.
         around = _setting(fields, setting.conversation, setting, "conversation")
         yield from _listed(items, place, around)
@@ -173,3 +192,43 @@ def _result(blank: Message, fields: Fields, output: object) -> Message:
         answers_call=label(fields, "toolcallid", "tooluseid") or "",
         failed=fields.get("status") == "error" or fields.get("iserror") is True,
     )
+
+
+def _type(fields: Fields) -> str:
+    return (label(fields, "type") or "").lower()
+
+
+def _is_item(fields: Fields) -> bool:
+    """Whether this is a tool call, a result or reasoning from OpenAI's Responses API."""
+    return not fields.get("role") and bool(_ITEM_TYPE.fullmatch(_type(fields)))
+
+
+def _items_in(fields: Fields) -> list[Any] | None:
+    """The items of a request, a response or a saved conversation. None for anything else."""
+    parts = [fields.get(name) for name in ("input", "items", "output")]
+    if fields.keys() & {"role", "content", "speaker", "sender"} or list not in map(type, parts):
+        return None
+    asked = [{"role": "user", "content": parts[0]}] if isinstance(parts[0], str) else []
+    return [*asked, *(item for part in parts for item in listed(part))]
+
+
+def _item(item: Fields, blank: Message) -> Iterator[Found]:
+    kind, call_id = _type(item), label(item, "callid", "id") or ""
+    is_result = kind.endswith(("_output", "_result"))
+    if kind.endswith("_call"):
+        name = label(item, "name") or kind.removesuffix("_call")
+        call = content.tool_call(name, first(item, *_ARGUMENTS), call_id)
+        yield dataclasses.replace(blank, role="assistant", calls=(call,))
+    elif not is_result:
+        reasons = {"reasoning": LeftOut.REASONING, "compaction": LeftOut.SUMMARY}
+        yield reasons.get(kind, LeftOut.UNKNOWN)
+        return
+    # A tool that OpenAI runs has its result in the same item as the call.
+    output, failed = first(item, *_OUTPUT), item.get("status") == "failed" or item.get("error")
+    if is_result or output or failed:
+        text = content.result_text(output)
+        yield dataclasses.replace(
+            blank, role="tool", text=text, answers_call=call_id, failed=bool(failed)
+        )
+    if kind == "image_generation_call":
+        yield LeftOut.MEDIA

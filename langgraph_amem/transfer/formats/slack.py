@@ -8,9 +8,19 @@ from typing import Any
 
 import msgspec
 
-from ..fields import Fields, first, label, listed, plain_names
+from ..content import (
+    UNKNOWN_AUTHOR,
+    Fields,
+    Found,
+    LeftOut,
+    Message,
+    Words,
+    first,
+    label,
+    listed,
+    plain_names,
+)
 from ..files import Document, blamed_on
-from ..found import UNKNOWN_AUTHOR, Found, LeftOut, Message, Words
 
 _DAY_FILE = re.compile(r"\d{4}-\d\d-\d\d\.json")
 _SPOKEN = {None, "bot_message", "me_message", "thread_broadcast", "reply_broadcast"}

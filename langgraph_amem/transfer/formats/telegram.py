@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from ..content import UNKNOWN_AUTHOR, Found, LeftOut, Message, Words
 from ..files import Document, InputError, blamed_on
-from ..found import UNKNOWN_AUTHOR, Found, LeftOut, Message, Words
 
 _FILE = re.compile(r"result\.json|messages\d*\.html")
 _MESSAGE_TAG = re.compile(r"""class=["']message (default|service)""")

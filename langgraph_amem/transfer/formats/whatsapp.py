@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...text.english import WHATSAPP_PLACEHOLDER
+from ..content import Found, LeftOut, Message, Words
 from ..files import Document
-from ..found import Found, LeftOut, Message, Words
-from ..times.reading import CLOCK, INVISIBLE, NUMERIC_DATE
+from ..times import CLOCK, INVISIBLE, NUMERIC_DATE
 
 _LTR, _RTL = "\u200e", "\u200f"  # iOS puts one of these marks before what the app wrote itself.
 _NAMED_DATE = r"\d{1,2}\.?[ -][^\d\s:]{3,12}(?: [^\d\s:]{1,9}){0,2}[ -]\d{2,4}"

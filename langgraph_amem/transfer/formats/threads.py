@@ -10,9 +10,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
 from ...agent import turn as turns
+from ..content import Found, Message, Setting
 from ..files import InputError, blamed_on
-from ..formats.messages import messages_in
-from ..found import Found, Message, Setting
+from .messages import messages_in
 
 Threads = BaseCheckpointSaver[Any] | Pregel[Any, Any, Any, Any]
 
@@ -23,7 +23,7 @@ class _State(NamedTuple):
     user_id: object
 
 
-def read(source: Threads, thread_ids: Iterable[object] | None) -> Iterator[Found]:
+def read_threads(source: Threads, thread_ids: Iterable[object] | None) -> Iterator[Found]:
     for thread_id in _all_threads(source) if thread_ids is None else map(str, thread_ids):
         place = f"thread {thread_id!r}"
         with blamed_on(place):

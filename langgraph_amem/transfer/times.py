@@ -1,18 +1,39 @@
-"""Turning a written time into a datetime, without guessing the order of day and month."""
+"""Written times in any locale and several calendars. The order of day and month is not guessed.
 
+The words for months and times of day come from Babel's copy of CLDR.
+"""
+
+import functools
+import pickle
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from dateutil import parser
 
-from ..files import InputError
-from . import calendars, locales
+from .files import InputError
+
+# The Gregorian year before the first year of each Japanese era that has had chat apps.
+_JAPANESE_ERAS = {"R": 2018, "令和": 2018, "H": 1988, "平成": 1988}
+_JAPANESE_ERA = "|".join(_JAPANESE_ERAS)
+_BUDDHIST_ERA = re.compile(r"BE\b|พ\.ศ\.")
+_BUDDHIST_LEAD = 543
+_BUDDHIST_YEARS = range(2500, 2700)
+_UNREADABLE = {
+    "the Islamic or the Persian calendar": r"(?<![\d+-])1[34]\d\d(?!\d)|\bA[HP]\b",
+    "the Hebrew calendar": r"(?<!\d)5[78]\d\d(?!\d)",
+    "the Minguo calendar": r"^\D*1[0-4]\d[/.年-]|[/.-]1[0-4]\d(?![\d:])",
+    "the Ethiopic or the Coptic calendar": r"\bERA[01]\b",
+}
+_UNIX_EPOCH = ((1969, 12, 31), (1970, 1, 1))  # Phones write it for a time that they have lost.
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
-_YEAR_OR_DAY = rf"((?:{calendars.JAPANESE_ERA})?\d{{1,4}})"
+_YEAR_OR_DAY = rf"((?:{_JAPANESE_ERA})?\d{{1,4}})"
 NUMERIC_DATE = (
     rf"{_YEAR_OR_DAY}(?:[/.-]| ?[年년]) ?(\d{{1,2}})(?:[/.-]| ?[月월]) ?{_YEAR_OR_DAY}(?: ?[日일])?"
 )
@@ -23,7 +44,6 @@ _DATE = re.compile(rf"(?<![\d:.]){NUMERIC_DATE}(?:(?<=[日일])|(?![\d:]))\.?")
 _DATE_WITH_NAME = re.compile(r"(?<![\d:.])(\d{1,2})([^\d:]{3,24})(\d{4}|\d\d)(?![\d:]|\.\d)")
 _CLOCK_AMONG_WORDS = re.compile(rf"(\D*){CLOCK}(\D*?)([+-]\d[\d:]*)?")
 _DOTTED_ISO = re.compile(r"\d{4}-\d\d-\d\d.\d\d\.\d\d")  # Python reads 14.30 as 14:00:00.30.
-_BUDDHIST_ERA = re.compile(calendars.BUDDHIST_ERA)
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _COMPACT_FORMS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 # These are the years 1973 to 2286 in seconds. Larger numbers count smaller units.
@@ -39,6 +59,35 @@ _RESPELLINGS = [
 ]
 _ENGLISH = parser.parserinfo()
 _TWO_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)
+
+_HOUR = 3_600
+_DAY = 24 * _HOUR
+_HALVES = {"am": (0, _DAY // 2), "pm": (_DAY // 2, _DAY)}
+_PATTERN_FIELD = re.compile(r"'([^']*)'|[A-Za-z]+|\{\d\}")
+
+
+class _CalendarError(ValueError):
+    """A date in a calendar that cannot be read. The argument names the calendar."""
+
+
+def _gregorian(year: str, month: int, day: int, *, buddhist: bool = False) -> date:
+    """The date for a year as it was written, such as "24", "2024", "2567" or "R6"."""
+    if era := re.match(_JAPANESE_ERA, year):
+        return date(_JAPANESE_ERAS[era[0]] + int(year[era.end() :]), month, day)
+    if buddhist and len(year) == 2:
+        year = f"25{year}"
+    if int(year) in _BUDDHIST_YEARS:
+        return date(int(year) - _BUDDHIST_LEAD, month, day)
+    full = datetime.strptime(year, "%y" if len(year) == 2 else "%Y").year
+    if len(year) == 2 and 52 <= int(year) < 80 and (full, month, day) not in _UNIX_EPOCH:
+        # No chat is from 2067 or 1969, but a Thai phone writes 2024 as 67.
+        raise _CalendarError("the Buddhist calendar with a two-digit year")
+    return date(full, month, day)
+
+
+def _unreadable_calendar(text: str) -> str | None:
+    """The calendar that a date which could not be read appears to be in."""
+    return next((name for name, sign in _UNREADABLE.items() if re.search(sign, text)), None)
 
 
 class Dates:
@@ -70,7 +119,7 @@ class Dates:
             if found:
                 return found
             cause = self._why_unreadable(written)
-        except calendars.CalendarError as calendar:
+        except _CalendarError as calendar:
             cause = (
                 f"seems to be in {calendar}, which cannot be read. Set the device to the "
                 "Gregorian calendar, and export again."
@@ -81,8 +130,8 @@ class Dates:
         if _parsed(written, "dmy") or _parsed(written, "mdy"):
             return f"is not in {self._orders[0]} order, which follows from {self._settled_by}."
         text = _plain(str(written))
-        if not _NUMBER.fullmatch(text) and (calendar := calendars.unreadable_calendar(text)):
-            raise calendars.CalendarError(calendar)
+        if not _NUMBER.fullmatch(text) and (calendar := _unreadable_calendar(text)):
+            raise _CalendarError(calendar)
         return "is not a whole date that can be read. Write it as 2024-03-25T14:30:00+01:00."
 
 
@@ -104,7 +153,7 @@ def _parsed(written: object, order: DateOrder) -> datetime | None:
     text = _plain(str(written))
     try:
         time = _from_number(text) if _NUMBER.fullmatch(text) else _from_text(text, order)
-    except calendars.CalendarError:
+    except _CalendarError:
         raise
     except (ValueError, OverflowError):
         return None
@@ -152,14 +201,14 @@ def _split_off_date(text: str, order: DateOrder) -> tuple[date | None, str]:
     else:
         return None, text
     rest = f"{text[: found.start()]} {text[found.end() :]}"
-    return calendars.gregorian(year, month, day, buddhist=bool(eras)), rest
+    return _gregorian(year, month, day, buddhist=bool(eras)), rest
 
 
 def _foreign_month(text: str) -> int | None:
-    words = locales.words_in(text)
+    words = _words_in(text)
     if all(_ENGLISH.month(word) or _ENGLISH.jump(word) for word in words):
         return None
-    return locales.month_named(words)
+    return _month_named(words)
 
 
 def _local_clock(text: str) -> str | None:
@@ -167,7 +216,7 @@ def _local_clock(text: str) -> str | None:
     if not (found := _CLOCK_AMONG_WORDS.fullmatch(text.strip())):
         return None
     before, written, minute, second, after, offset = found.groups("")
-    words = locales.words_in(f"{before} {after}")
+    words = _words_in(f"{before} {after}")
     words = [word for word in words if word != "at" and _ENGLISH.weekday(word) is None]
     hour: int | None = int(written)
     if any(map(_ENGLISH.utczone, words)) or len(offset) not in (0, 3, 5, 6):
@@ -175,7 +224,7 @@ def _local_clock(text: str) -> str | None:
     if len(words) == 1 and (half := _ENGLISH.ampm(words[0])) is not None:
         hour = int(written) if int(written) > 12 else int(written) % 12 + 12 * half
     elif words:
-        hour = locales.hour_of_day(int(written), int(minute), words)
+        hour = _hour_of_day(int(written), int(minute), words)
     return None if hour is None else f"{hour:02}:{minute}:{second or '00'}{offset}"
 
 
@@ -183,3 +232,111 @@ def _zone(name: str | None, offset: int | None) -> int | None:
     if name and offset is None:
         raise ValueError("a name such as CST or IST stands for several zones")
     return offset
+
+
+class _Period(NamedTuple):
+    """A part of the day, in seconds from midnight. A night ends before it starts."""
+
+    start: int
+    end: int
+    is_minor: bool = False  # CLDR has only basic data for its locale.
+
+    def distance(self, second: int) -> int:
+        since_start, length = (second - self.start) % _DAY, (self.end - self.start) % _DAY
+        return 0 if since_start < length else min(since_start - length + 1, _DAY - since_start)
+
+
+@dataclass
+class _Vocabulary:
+    periods: defaultdict[str, set[_Period]] = field(default_factory=lambda: defaultdict(set))
+    months: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    fillers: set[str] = field(default_factory=set)  # Such as the "kl." of "kl. 14.30".
+
+
+def _words_in(text: str) -> list[str]:
+    """The words in lower case, without punctuation. Vowel signs count as letters."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return "".join(c if unicodedata.category(c)[0] in "LM" else " " for c in folded).split()
+
+
+def _hour_of_day(hour: int, minute: int, words: list[str]) -> int | None:
+    """The hour from 0 to 23, given the words around a clock time, such as "8:15 abends".
+
+    The result is None if no locale has the words. If locales disagree, this raises ValueError.
+    """
+    known = _vocabulary()
+    periods = known.periods.get("".join(words))
+    if not periods:
+        if not (words := [word for word in words if word not in known.fillers]):
+            return hour
+        periods = known.periods.get("".join(words), set())
+    if not periods or hour > 12:
+        return hour if periods else None
+    # A meaning that fits the time comes first, then a major locale's, then a.m. or p.m.
+    fits = [
+        ((p.distance(each * _HOUR + minute * 60), p.is_minor, p[:2] not in _HALVES.values()), each)
+        for p in periods
+        for each in (hour % 12, hour % 12 + 12)
+    ]
+    best, chosen = min(fits)
+    if any(fit == best and each != chosen for fit, each in fits):
+        raise ValueError("the time of day has two meanings")
+    return chosen
+
+
+def _month_named(words: list[str]) -> int | None:
+    """The month that the words name, if every locale that has them agrees."""
+    known = _vocabulary()
+    name = "".join(word for word in words if word not in known.fillers)
+    months = known.months.get("".join(words)) or known.months.get(name, set())
+    return next(iter(months)) if len(months) == 1 else None
+
+
+@functools.cache
+def _vocabulary() -> _Vocabulary:
+    known, rules_of = _Vocabulary(), dict[str, Any]()
+    for locale, data in _locales():
+        rules = rules_of[locale] = data.get("day_period_rules", {}).get(None)
+        rules = rules or rules_of.get(locale.partition("_")[0]) or {}
+        for period, name in _names(data.get("day_periods", {})):
+            known.periods[name].update(_periods(period, rules))
+        for month, name in _names(data.get("months", {}), widths=("abbreviated", "wide")):
+            known.months[name].add(month)
+        for group in ("date_formats", "time_formats", "datetime_formats"):
+            for pattern in data.get(group, {}).values():
+                text = getattr(pattern, "pattern", pattern)
+                if isinstance(text, str):
+                    known.fillers.update(_words_in(_PATTERN_FIELD.sub(r" \1 ", text)))
+    return known
+
+
+def _locales() -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each locale's own data, with a language before its regions.
+
+    Babel's `Locale` would keep all of them in memory for good, so the files are read directly.
+    """
+    from babel import localedata
+
+    for locale in sorted(localedata.locale_identifiers()):
+        with open(localedata.resolve_locale_filename(locale), "rb") as file:
+            yield locale, pickle.load(file)
+
+
+def _names(
+    contexts: Mapping[str, Any], widths: tuple[str, ...] = ("abbreviated", "wide", "narrow")
+) -> Iterator[tuple[Any, str]]:
+    for context in contexts.values():
+        for names in (context.get(width) for width in widths):
+            for meaning, name in names.items() if isinstance(names, dict) else ():
+                if isinstance(name, str) and (letters := "".join(_words_in(name))):
+                    yield meaning, letters
+
+
+def _periods(name: str, rules: Mapping[str, Any]) -> Iterator[_Period]:
+    if name in _HALVES:
+        yield _Period(*_HALVES[name], is_minor=not rules)
+    for rule in rules.get(name, ()):
+        if "at" in rule:  # Noon or midnight.
+            yield _Period(rule["at"], rule["at"] + 1)
+        elif "from" in rule and "before" in rule:
+            yield _Period(rule["from"], rule["before"])

@@ -1,4 +1,4 @@
-"""Writing notes and items from elsewhere, leaving out those that are already there."""
+"""The notes and items of a source, and which of them the store lacks."""
 
 import json
 from collections import Counter
@@ -6,17 +6,16 @@ from collections import Counter
 from langgraph.store.base import Item, PutOp
 from msgspec.structs import replace
 
-from ...model import clock
-from ...model.record import Record, ToolUse
-from ...storage.reader import point_id
-from ...store.building import item_record
-from ...store.internals import Internals
-from ...store.options import Options
-from ...worker.forecast import Forecast
-from ..found import LeftOut
-from ..report import ImportReport, Progress, Verdict, pages
-from ..spool import Spool
+from ..model import clock
+from ..model.record import Record, ToolUse
+from ..storage.reader import point_id
+from ..store.building import item_record
+from ..store.internals import Internals
+from ..store.options import Options
+from ..worker.forecast import Forecast
+from .content import LeftOut
 from .notes import ImportedNote
+from .staging import ImportReport, Progress, Spool, Verdict, pages
 
 Entry = ImportedNote | Item
 

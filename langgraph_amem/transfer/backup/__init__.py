@@ -1,1 +1,0 @@
-"""Exporting a store, and restoring an export."""

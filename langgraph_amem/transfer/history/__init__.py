@@ -1,1 +1,0 @@
-"""Turning past conversations into notes."""

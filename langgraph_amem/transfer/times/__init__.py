@@ -1,1 +1,0 @@
-"""Reading times as people and programs write them, in any locale."""
