@@ -1,9 +1,9 @@
 """What the LLM is shown beside a stretch of notes. It can change nothing else."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..facts.corrections import same_speaker
 from ..model import clock
@@ -12,67 +12,128 @@ from ..provenance.revisions import MAX_SUPPORTS
 from ..storage import marks
 from ..storage.backend import Between, Order, Where
 from ..storage.records import Records
-from ..text.words import stems
+from ..text.words import clip, is_farewell, is_small_talk, stems
 from . import tuning
 from .link import nearest, older_than, sharing_words
+
+View = dict[str, Any]  # The fields of a record that the prompt shows.
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """The notes that one thread has in a stretch, and what came before them."""
+
+    opening: list[Record]  # Its first turns, which may be among `before` or `notes` too.
+    before: list[Record]
+    notes: list[Record]
+    digest: Record | None  # Its digest so far.
+    wants_digest: bool
+
+    @property
+    def turns(self) -> list[Record]:
+        """The consecutive turns that are shown."""
+        return [*self.before, *self.notes]
+
+    @property
+    def earlier(self) -> list[Record]:
+        """All that is shown from before the stretch, in order."""
+        start = self.turns[0].created
+        return [*(turn for turn in self.opening if turn.created < start), *self.before]
 
 
 @dataclass(frozen=True, slots=True)
 class Briefing:
-    """Each of the first four fields maps the ids that the LLM sees to records."""
+    """The first five fields are keyed by the ids that the LLM sees.
+
+    A prompt takes its words from `views` and `tags` alone, so these name the notes behind it.
+    """
 
     notes: dict[str, Record]
-    before: dict[str, Record]  # The turns of the thread that precede the stretch.
+    before: dict[str, Record]  # The `earlier` turns of all the threads.
     older: dict[str, Record]
     facts: dict[str, Record]
-    tags: list[str]
-    digest: Record | None  # The thread's digest so far.
-    wants_digest: bool
+    threads: dict[str, Thread]
+    tags: dict[str, list[Record]]  # Each with the shown notes that have it.
+    views: dict[Ref, View]  # For each shown record, and each thread's digest.
     found_for: dict[Ref, list[Record]]  # What the searches found for each new note, shown or not.
-
-    @property
-    def turns(self) -> list[Record]:
-        return [*self.before.values(), *self.notes.values()]
 
     @property
     def shown(self) -> dict[str, Record]:
         return self.older | self.facts | self.before | self.notes
 
+    def thread_of(self, turn: Record) -> tuple[str, Thread]:
+        return next(
+            (id_, thread)
+            for id_, thread in self.threads.items()
+            if thread.notes[0].thread_id == turn.thread_id
+        )
+
 
 def brief(records: Records, notes: Sequence[Record]) -> Briefing:
-    first = notes[0]
-    in_thread = first.thread_id is not None
-    used_tools = in_thread and any(note.steps for note in notes)
-    earlier = turns_before(records, first)
-    digest = _digest_of(records, [*earlier, first]) if in_thread else None
-    cited = {support.episode for support in digest.supports} if digest else set()
-    count = tuning.SHOWN_TICKET_TURNS if used_tools and not digest else tuning.SHOWN_TURNS
-    before = earlier[-count:]
+    threads = [
+        _thread(records, [note for note in notes if note.thread_id == thread_id])
+        for thread_id in dict.fromkeys(note.thread_id for note in notes)
+    ]
+    before = [turn for thread in threads for turn in thread.earlier]
+    views = {note.ref: turn_view(note) for note in notes}
+    size = len(notes) + sum(len(str(view)) for view in views.values()) // tuning.PAGE_CHARS
 
     # The notes that say the most choose their candidates first.
-    choosers = sorted(notes, key=lambda note: -len(stems(note.text[: tuning.SHOWN_TEXT_CHARS])))
-    episodes = [_episodes_for(records, note, older_than(first, "episode")) for note in choosers]
+    choosers = sorted(notes, key=lambda note: -len(stems(note.text[: tuning.QUERY_CHARS])))
+    episodes = [_episodes_for(records, note, older_than(notes[0], "episode")) for note in choosers]
     facts = [_facts_for(records, note) for note in choosers]
     taken = {record.ref for record in (*before, *notes)}
-    older = _in_turn(episodes, taken)[: tuning.SHOWN_NOTES + len(notes)]
+    older = _in_turn(episodes, taken)[: max(tuning.SHOWN_NOTES, size - tuning.SHOWN_NOTES)]
     current = [[fact for fact in found if not fact.superseded_by] for found in facts]
-    known = _in_turn([*current, _standing(records, notes)], taken)
-    known = known[: tuning.SHOWN_FACTS + len(notes)]
-    tags = Counter(tag for other in (*before, *older, *known) for tag in other.descriptors.tags)
+    known = _in_turn([_standing(records, notes), *current], taken)
+    known = known[: max(tuning.SHOWN_FACTS, size + tuning.SHOWN_NOTES)]
+
+    views |= {record.ref: _gist_view(record) for record in (*older, *known)}
+    for thread in threads:
+        views |= _earlier_views(thread)
     return Briefing(
         notes=_numbered("n", notes),
         before=_numbered("b", before),
         older=_numbered("o", sorted(older, key=lambda note: note.created)),
         facts=_numbered("f", sorted(known, key=lambda fact: fact.created)),
-        tags=[tag for tag, _ in tags.most_common(tuning.SHOWN_TAGS)],
-        digest=digest,
-        wants_digest=bool(used_tools or digest) and any(note.ref not in cited for note in notes),
+        threads={f"t{number}": thread for number, thread in enumerate(threads, 1)},
+        tags=_tags_of([*before, *older, *known]),
+        views=views,
         found_for={n.ref: [*e, *f] for n, e, f in zip(choosers, episodes, facts, strict=True)},
     )
 
 
-def turns_before(records: Records, note: Record) -> list[Record]:
-    """The latest turns of its thread before a note, in order."""
+def turn_view(note: Record, limit: int = tuning.TURN_CHARS) -> View:
+    """A turn, whole. Past `limit` characters, its longest parts lose their middles."""
+    calls = [part for step in note.steps for part in (step.tool, step.arguments, step.result)]
+    most = _longest_allowed([note.text, note.reply or "", *calls], limit)
+    return filled(
+        speaker=note.speaker,
+        stated=note.kind == "fact",
+        text=clip(note.text, most),
+        tools=[
+            f"{clip(step.tool, most)}({clip(step.arguments, most)}) "
+            f"{'failed:' if step.failed else '->'} {clip(step.result, most)}"
+            for step in note.steps
+        ],
+        reply=clip(note.reply or "", most),
+    )
+
+
+def filled(**fields: object) -> View:
+    return {name: field for name, field in fields.items() if field}
+
+
+def says_something(note: Record) -> bool:
+    """Whether a turn is more than pleasantries, in either half."""
+    told = not is_small_talk(note.text) or len(note.reply or "") > tuning.PLEASANTRY_CHARS
+    return bool(note.steps) or (told and not is_farewell(note.text))
+
+
+def turns_before(
+    records: Records, note: Record, limit: int, *, first: bool = False
+) -> list[Record]:
+    """The latest turns of its thread before a note, or the `first`, in order."""
     if note.thread_id is None:
         return []
     where = Where(
@@ -81,16 +142,76 @@ def turns_before(records: Records, note: Record) -> list[Record]:
         kinds=("episode",),
         times=(Between("created", high=note.created - 1),),
     )
-    latest = records.first(where, Order("created", descending=True), tuning.SHOWN_TICKET_TURNS)
-    return [turn for turn in reversed(latest) if turn.is_live(clock.now())]
+    found = records.first(where, Order("created", descending=not first), limit)
+    return sorted((t for t in found if t.is_live(clock.now())), key=lambda turn: turn.created)
 
 
-def _digest_of(records: Records, turns: Sequence[Record]) -> Record | None:
-    """The digest that cites any of these turns, unless it is full and a new one must begin."""
+def _thread(records: Records, notes: list[Record]) -> Thread:
+    turns = [note for note in notes if note.kind == "episode" and note.thread_id is not None]
+    earlier = turns_before(records, notes[0], tuning.STRETCH_NOTES)
+    start = earlier
+    if len(earlier) == tuning.STRETCH_NOTES:
+        start = turns_before(records, notes[0], 2 * tuning.SHOWN_OPENING, first=True)
+    opening = [turn for turn in (*start, *turns) if says_something(turn)][: tuning.SHOWN_OPENING]
+
+    digest = _latest_digest(records, [*earlier, *turns])
+    if digest and turns and turns[0].evolved and digest.supports[0].episode == turns[0].ref:
+        digest = None  # The thread is being read again from its start.
+    cited = {support.episode for support in digest.supports} if digest else set()
+    uncited = len(list(itertools.takewhile(lambda t: t.ref not in cited, reversed(earlier))))
+    before = earlier[-max(tuning.SHOWN_TURNS, min(uncited, tuning.SHOWN_UNDIGESTED)) :]
+    wanted = bool(opening) and any(turn.ref not in cited for turn in turns)
+    goes_on = wanted and len(cited) < MAX_SUPPORTS  # After a full digest, a new one begins.
+    return Thread(opening, before, notes, digest if goes_on else None, wanted)
+
+
+def _latest_digest(records: Records, turns: Sequence[Record]) -> Record | None:
+    if not turns:
+        return None
     mentions = tuple(marks.mention(turn.stamp) for turn in turns)
     citing = records.scan(Where(turns[0].namespace, kinds=("digest",), marks=(mentions,)))
-    digest = max(citing, key=lambda record: record.created, default=None)
-    return digest if digest and len(digest.supports) < MAX_SUPPORTS else None
+    own = (digest for digest in citing if digest.thread_id == turns[0].thread_id)
+    return max(own, key=lambda digest: digest.created, default=None)
+
+
+def _earlier_views(thread: Thread) -> dict[Ref, View]:
+    """The opening and the previous turn are in their own words, and the rest as summaries."""
+    views = {thread.digest.ref: {"earlier_digest": thread.digest.text}} if thread.digest else {}
+    for turn in thread.earlier:
+        if turn is thread.before[-1]:
+            views[turn.ref] = turn_view(turn, tuning.PREVIOUS_TURN_CHARS)
+        elif turn in thread.opening or not turn.descriptors.summary:
+            views[turn.ref] = turn_view(turn, tuning.EARLIER_TURN_CHARS)
+        else:
+            views[turn.ref] = filled(speaker=turn.speaker, text=turn.descriptors.summary)
+    return views
+
+
+def _gist_view(note: Record) -> View:
+    summary = note.descriptors.summary if note.kind == "episode" else ""
+    limit = tuning.GIST_CHARS if note.kind == "episode" else tuning.MAX_FACT_CHARS
+    return filled(
+        speaker=note.speaker, subject=note.subject, text=clip(summary or note.text, limit)
+    )
+
+
+def _longest_allowed(parts: Sequence[str], limit: int) -> int:
+    """The length to which the longest parts must be cut, for all to fit in `limit` together."""
+    lengths = sorted(map(len, parts))
+    for done, length in enumerate(lengths):
+        share = limit // (len(lengths) - done)
+        if length > share:
+            return max(share, tuning.MAX_TERM_CHARS)
+        limit -= length
+    return lengths[-1]
+
+
+def _tags_of(shown: Iterable[Record]) -> dict[str, list[Record]]:
+    bearers: dict[str, list[Record]] = {}
+    for record in shown:
+        for tag in record.descriptors.tags:
+            bearers.setdefault(tag, []).append(record)
+    return dict(sorted(bearers.items(), key=lambda item: -len(item[1]))[: tuning.SHOWN_TAGS])
 
 
 def _episodes_for(records: Records, note: Record, where: Where) -> list[Record]:

@@ -30,6 +30,7 @@ def described(old: Descriptors, card: Card, tags_in_use: Sequence[str]) -> Descr
         situations=_terms(card.situations, tuning.MAX_SITUATIONS, tuning.MAX_SITUATION_CHARS),
         # A summary is read in place of the note, and one that was cut short may be false.
         summary=summary if len(summary) <= tuning.MAX_SUMMARY_CHARS else "",
+        covers_reply=0 < len(summary) <= tuning.MAX_SUMMARY_CHARS,
     )
 
 

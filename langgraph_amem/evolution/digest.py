@@ -1,26 +1,40 @@
-"""The digest of a thread with tool calls: the problem, what was done, and the outcome."""
+"""The digest of a thread: its course in order, and how it ended."""
 
 from ..model import clock
 from ..model.record import Job, PlannedDigest, Record, Ref, Support, new_stamp
 from ..provenance.erasure import Eraser
+from ..storage import marks
+from ..storage.backend import Where
 from ..storage.records import Records, RecordUpdate
-from .candidates import Briefing
+from . import tuning
+from .candidates import Thread
 
 
-def plan_digest(briefing: Briefing, text: str) -> PlannedDigest:
-    earlier = briefing.digest
-    turns = {support.episode: support for support in (earlier.supports if earlier else ())}
-    for turn in briefing.turns:
-        if turn.kind == "episode":
-            turns[turn.ref] = Support(turn.ref, "", turn.at)
+def digest_words(thread: Thread) -> int:
+    grown = tuning.DIGEST_WORDS + tuning.DIGEST_WORDS_PER_TURN * len(_covered(thread))
+    return min(grown, tuning.MAX_DIGEST_WORDS)
+
+
+def plan_digest(thread: Thread, text: str) -> PlannedDigest:
     stamp = new_stamp()
-    ref = Ref(f"digest-{stamp}", stamp)
-    return PlannedDigest(ref, text, tuple(turns.values()), earlier.ref if earlier else None)
+    return PlannedDigest(Ref(f"digest-{stamp}", stamp), text, _covered(thread))
+
+
+def _covered(thread: Thread) -> tuple[Support, ...]:
+    """The turns that the next digest tells. The first names an opening that lies before them."""
+    turns = {each.episode: each for each in (thread.digest.supports if thread.digest else ())}
+    shown = [turn for turn in thread.turns if turn.kind == "episode"]
+    for turn in shown:
+        lent = () if turns else tuple(t.ref for t in thread.opening if t.created < turn.created)
+        turns.setdefault(turn.ref, Support(turn.ref, "", turn.at, lent))
+    return tuple(turns.values())
 
 
 def record_digest(records: Records, eraser: Eraser, last: Record, planned: PlannedDigest) -> None:
-    """Write the digest of the thread that ends with `last`, in place of the earlier one."""
+    """Write the digest of the thread that ends with `last`, in place of those it takes in."""
     turns = records.follow(last.namespace, (support.episode for support in planned.turns))
+    if not turns:
+        return
     now = clock.now()
     # A filter on metadata must not reach the words of one turn through another's metadata.
     uniform = all(turn.metadata == last.metadata for turn in turns.values())
@@ -34,11 +48,14 @@ def record_digest(records: Records, eraser: Eraser, last: Record, planned: Plann
         at=last.at,
         utc_offset=last.utc_offset,
         metadata=last.metadata if uniform else None,
+        filter=last.filter,
         text=planned.text,
         thread_id=last.thread_id,
         supports=planned.turns,
         job=Job("index", now, use_llm=False),
     )
     records.change([RecordUpdate(last.namespace, digest.key, lambda old: old or digest)])
-    if planned.replaces:
-        eraser.discard(last.namespace, planned.replaces)
+    mentions = tuple(marks.mention(ref.stamp) for ref in turns)
+    for other in list(records.scan(Where(last.namespace, kinds=("digest",), marks=(mentions,)))):
+        if other.ref != digest.ref and other.supports[0].episode in turns:
+            eraser.discard(last.namespace, other.ref)

@@ -20,9 +20,9 @@ from ..model.record import (
     Rejection,
 )
 from ..provenance.revisions import with_edit
-from ..text.words import is_small_talk
+from ..text.words import clip
 from . import construct, tuning
-from .candidates import Briefing
+from .candidates import Briefing, Thread, says_something
 from .digest import plan_digest
 from .inferring import Inference, Review
 from .link import proposed_link
@@ -44,13 +44,15 @@ class Planner:
         notes, cards = self._briefing.notes, {card.id: card for card in proposal.notes}
         plans = {note.ref: self._plan(note, cards.get(id_)) for id_, note in notes.items()}
         facts = self._inference.confirmed(review)
-        last = self._briefing.turns[-1]
-        plans[last.ref] = replace(plans[last.ref], digest=self._digest(proposal.digest, last))
+        digests = {digest.id: digest.text for digest in proposal.digests}
+        for id_, thread in self._briefing.threads.items():
+            last = thread.notes[-1].ref
+            plans[last] = replace(plans[last], digest=self._digest(digests.get(id_, ""), thread))
         return {ref: self._complete(ref, plan, facts.get(ref, [])) for ref, plan in plans.items()}
 
     def _plan(self, note: Record, card: Card | None) -> Plan:
         if card is None:
-            if is_small_talk(note.text) and not note.steps:
+            if not says_something(note):
                 return Plan(evolved=True)
             self._reject(note, "", "the LLM's answer left this note out")
             return Plan()
@@ -100,17 +102,20 @@ class Planner:
         self._sources[note.ref] |= {target.ref, *origins.values(), *(r.ref for r in seen)}
         return target.ref, edit
 
-    def _digest(self, proposed: str, last: Record) -> PlannedDigest | None:
-        briefing, text = self._briefing, construct.line(proposed, tuning.MAX_DIGEST_CHARS)
-        if not (briefing.wants_digest and text):
+    def _digest(self, proposed: str, thread: Thread) -> PlannedDigest | None:
+        limit = tuning.MAX_DIGEST_CHARS
+        text = clip(construct.line(proposed, 2 * limit), limit)  # Its end tells the outcome.
+        if not (thread.wants_digest and text):
             return None
-        thread = " ".join(own_words(r) for r in (*briefing.turns, briefing.digest) if r)
-        others = " ".join(map(own_words, (briefing.older | briefing.facts).values()))
+        own = {r.ref: r for r in (*thread.earlier, *thread.notes, thread.digest) if r}
+        others = (r for r in self._briefing.shown.values() if r.ref not in own)
         # A digest follows the erasure of its own thread only, so it may borrow from no other.
-        if set(unsaid_details(text, thread)) - set(unsaid_details(text, others)):
-            self._reject(last, text, "the digest has a name or number from another thread")
+        unsaid = set(unsaid_details(text, " ".join(map(own_words, own.values()))))
+        if unsaid and unsaid - set(unsaid_details(text, " ".join(map(own_words, others)))):
+            reason = "the digest has a name or number from another thread"
+            self._reject(thread.notes[-1], text, reason)
             return None
-        return plan_digest(briefing, text)
+        return plan_digest(thread, text)
 
     def _reject(self, note: Record, proposed: str, reason: str) -> None:
         text = construct.line(proposed, tuning.MAX_FACT_CHARS)
@@ -122,13 +127,14 @@ class Planner:
 
     def _complete(self, ref: Ref, plan: Plan, facts: list[PlannedFact]) -> Plan:
         """Name every stored note that the plan draws on, so that erasing one reaches the plan."""
+        covered = plan.digest.turns if plan.digest else ()
         sources = {
             *self._sources[ref],
             *(link.to for link in plan.links),
             *(fact.ref for fact in facts if not fact.text),
             *(other for fact in facts for other in fact.context),
             *(other for fact in facts for other in fact.rivals if other in self._planned),
-            *(support.episode for support in (plan.digest.turns if plan.digest else ())),
+            *(other for turn in covered for other in (turn.episode, *turn.context)),
         }
         rejections = tuple(self._rejections[ref][: tuning.MAX_REJECTIONS])
         return replace(plan, facts=(*facts,), rejections=rejections, sources=(*sources - {ref},))

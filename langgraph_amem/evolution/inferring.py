@@ -10,8 +10,8 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from ..facts import grounding
-from ..facts.corrections import Closeness, may_conflict, same_speaker
-from ..facts.grounding import Claim, UnfoundedError
+from ..facts.corrections import Closeness, authority, may_conflict, same_speaker
+from ..facts.grounding import UnfoundedError
 from ..model import clock
 from ..model.limits import as_unicode
 from ..model.record import PlannedFact, Record, Ref, new_stamp
@@ -20,6 +20,7 @@ from . import tuning
 from .candidates import Briefing
 from .construct import line
 from .llm.answers import ProposedFact, Verdicts
+from .llm.prompts import Claim
 from .origins import own_words
 
 Reject = Callable[[Record, str, str], None]  # Takes the note, what was proposed, and the reason.
@@ -41,10 +42,12 @@ class Inference:
     def __init__(self, briefing: Briefing, closeness: Closeness, reject: Reject) -> None:
         self._briefing, self._closeness, self._reject = briefing, closeness, reject
         self._pending: dict[str, _Pending] = {}
+        self._rests: list[str] = []
 
     def propose(self, note: Record, proposed: ProposedFact) -> None:
         """Take in one fact. Call this in the order of the stretch."""
-        if note.abridged:  # Its other facts are stored, and a new one might be the forgotten one.
+        # Its facts are stored, and a new one might repeat them or be one that was forgotten.
+        if note.abridged or note.facts:
             return
         try:
             claim, planned, fact = self._checked(note, proposed)
@@ -68,22 +71,45 @@ class Inference:
         }
         verdicts = review(doubted, pairs) if doubted or pairs else Verdicts()
         supported = {verdict.id for verdict in verdicts.claims if verdict.supported}
-        ended = {verdict.id for verdict in verdicts.pairs if not verdict.old_still_holds}
+        ended = {pair.id: pair.rest for pair in verdicts.pairs if not pair.old_still_holds}
         planned: dict[Ref, list[PlannedFact]] = {}
         for id_, pending in self._pending.items():
             note = pending.claim.note
             if id_ in doubted and id_ not in supported:
                 self._reject(note, pending.fact.text, "the second look found it unsupported")
                 continue
-            for pair in pending.rivals.keys() - ended:
-                self._reject(note, _replacing(pending.rivals[pair]), "the second look kept both")
-            rivals = tuple(rival.ref for pair, rival in pending.rivals.items() if pair in ended)
-            planned.setdefault(note.ref, []).append(replace(pending.planned, rivals=rivals))
+            rivals, rests = [], []
+            for pair, rival in pending.rivals.items():
+                try:
+                    if pair not in ended:
+                        raise UnfoundedError("the second look kept both")
+                    rests += self._rest(rival, ended[pair], pending)
+                    rivals.append(rival.ref)
+                except UnfoundedError as reason:
+                    self._reject(note, _replacing(rival), str(reason))
+            replacing = replace(pending.planned, rivals=tuple(rivals))
+            planned.setdefault(note.ref, []).extend([replacing, *rests])
         return planned
+
+    def _rest(self, old: Record, proposed: str, pending: _Pending) -> list[PlannedFact]:
+        """What still holds of a replaced fact. It rests on that fact and on the correction."""
+        note, text = pending.claim.note, line(proposed, tuning.MAX_FACT_CHARS)
+        known = (*self._briefing.facts.values(), *(p.fact for p in self._pending.values()))
+        said = (old.text, *(fact.text for fact in known), *self._rests)
+        if not stems(text) or any(grounding.same_claim(text, other) for other in said):
+            return []
+        if authority(old) > authority(note):  # The old fact will win, and stays whole.
+            return []
+        if grounding.unsaid_details(text, old.text) or not stems(text) & stems(old.text):
+            raise UnfoundedError("what would remain of it is not in its words")
+        self._rests.append(text)
+        stamp, ends = new_stamp(), filter(None, (old.valid_until, pending.planned.valid_until))
+        rest = PlannedFact(Ref(f"fact-{stamp}", stamp), text, old.subject, context=(old.ref,))
+        return [replace(rest, standing=old.standing, valid_until=min(ends, default=None))]
 
     def _checked(self, note: Record, proposed: ProposedFact) -> tuple[Claim, PlannedFact, Record]:
         if note.kind == "fact":  # It was stated outright, so only what it replaces is open.
-            return Claim(note, note.text, "", {}), PlannedFact(note.ref), note
+            return Claim(note, note.text, "", "", {}), PlannedFact(note.ref), note
         if max(len(proposed.fact), len(proposed.quote) // 2) > tuning.MAX_FACT_CHARS:
             raise UnfoundedError("it is too long")
         if not proposed.certain:
@@ -93,6 +119,8 @@ class Inference:
         end = _end_of(proposed.until, note)
         stamp, subject = new_stamp(), self._subject(proposed.subject, f"{note.text} {text}")
         sketch = replace(note, key=f"fact-{stamp}", stamp=stamp, text=text, subject=subject)
+        standing = proposed.standing and proposed.about == "speaker"
+        sketch = replace(sketch, standing=standing, valid_until=end)
         stored = self._stored(text, note)
         fact = stored or self._proposed_before(text, note) or sketch
         planned = PlannedFact(
@@ -100,20 +128,21 @@ class Inference:
             "" if stored else text,
             subject,
             quote,
-            standing=proposed.standing and proposed.about == "speaker",
+            standing=standing,
             context=tuple(lent),
             valid_until=end,
         )
-        return Claim(note, text, proposed.until if end else "", lent), planned, fact
+        return Claim(note, text, quote, proposed.until if end else "", lent), planned, fact
 
     def _previous(self, note: Record) -> Record | None:
-        turns = self._briefing.turns
+        turns = self._briefing.thread_of(note)[1].turns
         at = turns.index(note)
         return turns[at - 1] if at and note.thread_id is not None else None
 
     def _earlier(self, note: Record) -> list[Record]:
         briefing = self._briefing
-        turns = briefing.turns[: briefing.turns.index(note)]
+        new = list(briefing.notes.values())
+        turns = [*briefing.before.values(), *new[: new.index(note)]]
         return [*reversed(turns), *briefing.older.values(), *briefing.facts.values()]
 
     def _stored(self, text: str, note: Record) -> Record | None:

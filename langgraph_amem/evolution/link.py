@@ -61,7 +61,7 @@ def nearest(records: Records, note: Record, where: Where, limit: int) -> list[tu
 
 def sharing_words(records: Records, note: Record, where: Where, limit: int) -> list[Record]:
     """The notes that share this one's rarest words, such as the name of a person or a thing."""
-    terms = query_terms(clip(note.text, tuning.SHOWN_TEXT_CHARS))
+    terms = query_terms(clip(note.text, tuning.QUERY_CHARS))
     if not terms:
         return []
     [scores] = records.backend.search([Search("terms", terms, where, limit)])

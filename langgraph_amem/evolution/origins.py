@@ -3,9 +3,8 @@
 import functools
 
 from ..model.record import Record, Ref
-from ..text.words import clip, stems
-from . import tuning
-from .candidates import Briefing
+from ..text.words import stems
+from .candidates import Briefing, turn_view
 
 _CLOSE_TURNS = 2
 _CLOSE_CANDIDATES = 4
@@ -22,7 +21,7 @@ class Origins:
 
     def close_to(self, note: Record) -> list[Record]:
         """The turns around a new note, and the best candidates that were shown for it."""
-        turns = self._briefing.turns
+        turns = self._briefing.thread_of(note)[1].turns
         at = turns.index(note)
         around = [*reversed(turns[max(0, at - _CLOSE_TURNS) : at]), *turns[at + 1 : at + 2]]
         found = [r for r in self._briefing.found_for[note.ref] if r.ref in self._shown]
@@ -44,6 +43,6 @@ class Origins:
 
 
 def own_words(record: Record) -> str:
-    steps = (f"{step.tool} {step.arguments} {step.result}" for step in record.steps)
-    texts = (record.speaker or "", record.text, record.reply or "", record.subject, *steps)
-    return " ".join(clip(text, tuning.SHOWN_TEXT_CHARS) for text in texts)
+    view = turn_view(record)
+    texts = (view.get(field, "") for field in ("speaker", "text", "reply"))
+    return " ".join([*texts, record.subject, *view.get("tools", ())])

@@ -1,13 +1,14 @@
-"""Evolving a stretch: several notes of one thread, which the LLM reads in one call.
+"""Evolving a stretch: several notes of one scope, which the LLM reads in one call.
 
 Each note still gets a plan of its own. The plans are saved before they are applied, so that a
 replay after a crash needs no second call.
 """
 
 import functools
+import itertools
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -20,13 +21,14 @@ from ..model.record import Edit, Namespace, Plan, Record, Ref
 from ..provenance.erasure import Eraser
 from ..provenance.revisions import with_edit
 from ..storage.records import Records
-from ..text.words import is_small_talk
+from ..text.words import is_farewell, is_small_talk
 from . import link, tuning
-from .candidates import brief, turns_before
+from .candidates import brief, says_something, turn_view, turns_before
 from .digest import record_digest
 from .evolve import Planner
 from .llm import prompts
 from .llm.answers import Proposal, Verdicts
+from .llm.failures import BadAnswerError
 from .tuning import STRETCH_NOTES as STRETCH_NOTES
 
 _log = logging.getLogger("langgraph_amem")
@@ -46,7 +48,7 @@ class Estimate(NamedTuple):
 def wants_llm(note: Record) -> bool:
     """Small talk in a thread does, because "yes please" may answer a question."""
     derived = bool(note.supports)
-    return note.is_note and not derived and (note.thread_id is not None or _says_something(note))
+    return note.is_note and not derived and (note.thread_id is not None or says_something(note))
 
 
 def is_unseen(note: Record) -> bool:
@@ -54,47 +56,61 @@ def is_unseen(note: Record) -> bool:
     return wants_llm(note) and not (note.evolved or described)
 
 
+def strand(note: Record) -> object:
+    """What the notes that must be read in order have in common."""
+    return note.thread_id, note.filter
+
+
 def next_stretch(waiting: Sequence[Record]) -> list[Record]:
-    """As many of a thread's waiting notes, oldest first, as fit in one call."""
-    stretch: list[Record] = []
-    room = tuning.STRETCH_CHARS
-    for note in waiting[: tuning.STRETCH_NOTES]:
-        room -= _shown_chars(note)
-        if stretch and room < 0:
-            break
-        stretch.append(note)
-    return stretch
+    """The notes of a namespace that one call reads, oldest first.
+
+    They are as many of the first note's thread as fit. If all do, whole threads of the same scope
+    follow while there is room.
+    """
+    strands: dict[object, list[Record]] = {}
+    for note in waiting:
+        strands.setdefault(strand(note), []).append(note)
+    own, *others = strands.values()
+    stretch = _fitting(own)
+    scope = {(note.filter, note.metadata) for note in own}
+    if len(stretch) == len(own) and len(scope) == 1:
+        alike = (notes for notes in others if {(n.filter, n.metadata) for n in notes} == scope)
+        for notes in itertools.islice(alike, tuning.STRETCH_THREADS - 1):
+            if len(_fitting(joined := [*stretch, *notes])) < len(joined):
+                break
+            stretch = joined
+    taken = {note.ref for note in stretch}
+    return [note for note in waiting if note.ref in taken]
 
 
-def estimate(notes: Iterable[Record]) -> Estimate:
-    """About what evolving these notes costs, if every stretch needs its second look."""
-    threads: dict[object, list[Record]] = {}
-    for note in notes:
-        threads.setdefault((note.namespace, note.thread_id), []).append(note)
-    stretches = count = chars = 0
-    for waiting in threads.values():
-        start = 0
-        while stretch := next_stretch(waiting[start : start + tuning.STRETCH_NOTES]):
-            start += len(stretch)
-            if any(map(_says_something, stretch)):
-                stretches, count = stretches + 1, count + len(stretch)
-                chars += sum(map(_shown_chars, stretch))
-    shown = count * tuning.CANDIDATE_TOKENS + chars // tuning.CHARS_PER_TOKEN
-    return Estimate(
-        2 * stretches, stretches * tuning.CALL_TOKENS + shown, count * tuning.ANSWER_TOKENS
-    )
+def _fitting(notes: Sequence[Record]) -> list[Record]:
+    sizes = itertools.accumulate(map(_shown_chars, notes[: tuning.STRETCH_NOTES]))
+    return list(notes[: max(1, sum(size <= tuning.STRETCH_CHARS for size in sizes))])
+
+
+def estimate(stretch: Sequence[Record]) -> Estimate:
+    """About what evolving one stretch costs, if it needs its second look."""
+    if not any(map(says_something, stretch)):
+        return Estimate(0, 0, 0)
+    own = sum(map(_shown_chars, stretch)) // tuning.CHARS_PER_TOKEN
+    shown = tuning.CALL_TOKENS + len(stretch) * tuning.CANDIDATE_TOKENS + own
+    return Estimate(2, shown, len(stretch) * tuning.ANSWER_TOKENS)
 
 
 def plan_stretch(
     records: Records, notes: Sequence[Record], ask: Ask, guidance: str | None = None
 ) -> dict[Ref, Plan]:
     """Ask the LLM about a stretch, and return a plan for each note, in order. Writes nothing."""
-    if not _is_worth_a_call(records, notes):
+    if not (any(map(says_something, notes)) or any(_answers(records, note) for note in notes)):
         return {note.ref: Plan(evolved=True) for note in notes}
     briefing = brief(records, notes)
+    proposal = ask(prompts.evolve_request(briefing, guidance), Proposal)
+    named = {card.id for card in proposal.notes}
+    if named.isdisjoint(briefing.notes) and any(map(says_something, notes)):
+        raise BadAnswerError("the LLM's answer has the id of none of the notes")
     plans = Planner(briefing, functools.partial(_closeness, records)).plan(
-        ask(prompts.evolve_request(briefing, guidance), Proposal),
-        lambda claims, pairs: ask(prompts.second_look_request(claims, pairs), Verdicts),
+        proposal,
+        lambda claims, pairs: ask(prompts.second_look_request(briefing, claims, pairs), Verdicts),
     )
     for ref, plan in plans.items():
         for rejection in plan.rejections:
@@ -133,7 +149,9 @@ def apply_plan(records: Records, eraser: Eraser, note: Record) -> bool:
 def _apply(records: Records, eraser: Eraser, note: Record, plan: Plan) -> None:
     def mark(old: Record) -> Record:
         own = (edit for ref, edit in plan.edits if ref == note.ref)
-        marked = replace(old, evolved=plan.evolved, rejections=plan.rejections)
+        # A wish stands by its wording only until an LLM has made facts of it.
+        standing = old.standing and not (plan.evolved and old.kind == "episode")
+        marked = replace(old, evolved=plan.evolved, rejections=plan.rejections, standing=standing)
         return functools.reduce(with_edit, own, marked)
 
     revisions = [(r, functools.partial(_revised, edit=e)) for r, e in plan.edits if r != note.ref]
@@ -161,18 +179,13 @@ def _revised(note: Record, edit: Edit) -> Record:
     return with_edit(note, edit) if current else note
 
 
-def _is_worth_a_call(records: Records, notes: Sequence[Record]) -> bool:
-    """Small talk alone is worth one only as the answer to a question about something."""
-    if any(map(_says_something, notes)):
-        return True
-    before = turns_before(records, notes[0])[-1:]
-    replies = (turn.reply or turn.text for turn in (*before, *notes[:-1]))
+def _answers(records: Records, small_talk: Record) -> bool:
+    """Whether it may be the answer to a question about something."""
+    if is_farewell(small_talk.text):
+        return False
+    replies = (turn.reply or turn.text for turn in turns_before(records, small_talk, 1))
     return any(asks(reply) and not is_small_talk(reply) for reply in replies)
 
 
-def _says_something(note: Record) -> bool:
-    return bool(note.steps) or not is_small_talk(note.text)
-
-
 def _shown_chars(note: Record) -> int:
-    return len(json.dumps(prompts.turn(note), ensure_ascii=False))
+    return len(json.dumps(turn_view(note), ensure_ascii=False))

@@ -6,7 +6,6 @@ Whether the fact means what the user meant is left to the LLM's second look.
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ..model.record import AGENT, Record, Ref
 from ..text.german import is_german
@@ -31,16 +30,6 @@ _NAME_START_CHARS = 4  # Many languages inflect the end of a name.
 
 class UnfoundedError(Exception):
     """The reason why a proposed fact cannot be the speaker's. It quotes nobody."""
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """A proposed fact, with the words behind it."""
-
-    note: Record
-    text: str
-    until: str
-    lent: dict[Ref, str]  # The words of other notes that it needs, such as a question.
 
 
 def trace(
@@ -75,7 +64,7 @@ def trace(
         lent[previous.ref] = asked
     sources = [r for r in others if r.speaker == note.speaker and is_users(r)]
     for detail in unsaid_details(text, " ".join([said, *lent.values()])):
-        source = next((r for r in sources if _holds(r.text, detail)), None)
+        source = next((r for r in sources if _holds(_plain(r.text), detail)), None)
         if source is None and not (detail.isalpha() and is_german(own[:_LANGUAGE_CHARS])):
             raise UnfoundedError("it has a name or number that the speaker did not say")
         if source and source.text not in lent.get(source.ref, ""):
@@ -105,7 +94,8 @@ def find_quote(text: str, quote: str) -> re.Match[str] | None:
 
 def unsaid_details(text: str, said: str) -> list[str]:
     """The names, numbers and codes in `text` that `said` lacks. Dates may be worked out."""
-    return [detail for detail in details(text) if not _holds(said, detail)]
+    plain = _plain(said)
+    return [detail for detail in details(text) if not _holds(plain, detail)]
 
 
 def asks(text: str) -> bool:
@@ -124,7 +114,7 @@ def details(text: str) -> list[str]:
 
 
 def _holds(said: str, detail: str) -> bool:
-    said = _plain(said)
+    """Whether a text, as `_plain` gives it, has a detail."""
     if _NUMBER.fullmatch(detail):
         return _digits(detail) in map(_digits, _NUMBER.findall(said))
     if detail.isalpha():

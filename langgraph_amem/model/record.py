@@ -66,6 +66,7 @@ class Descriptors(Stored, frozen=True):
     context: str = ""
     situations: tuple[str, ...] = ()  # Later requests in which the note will matter.
     summary: str = ""  # A short restatement of the note that stands on its own.
+    covers_reply: bool = False  # Before format 3, a summary told only the speaker's half.
 
     @property
     def text(self) -> str:
@@ -128,7 +129,6 @@ class PlannedDigest(Stored, frozen=True):
     ref: Ref
     text: str
     turns: tuple[Support, ...]
-    replaces: Ref | None = None  # The thread's earlier digest, which this one takes in.
 
 
 class Plan(Stored, frozen=True):

@@ -12,8 +12,11 @@ MAX_SUPPORTS = 64
 
 
 def with_edit(record: Record, edit: Edit) -> Record:
-    identity = edit.change, edit.cause, edit.winner
-    if any((old.change, old.cause, old.winner) == identity for old in record.edits):
+    def identity(edit: Edit) -> object:
+        """A note can be described again, but a replay must repeat no change."""
+        return edit.change, edit.cause, edit.winner, edit.change == "described" and edit.at
+
+    if identity(edit) in map(identity, record.edits):
         return record
     number = record.edits[-1].number + 1 if record.edits else 1
     edits = [*record.edits, replace(edit, number=number)]

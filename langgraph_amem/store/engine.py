@@ -53,7 +53,9 @@ class Engine:
             self.forgotten = Forgotten(None if backend.exclusive else ledger)
             budget = None if options.llm_budget is None else Budget(ledger, options.llm_budget)
             self.jobs = Jobs(self.records, self.eraser, self._advisor, tally)
-            self.worker = Worker(self.records, self.eraser, self.jobs, tally, budget)
+            self.worker = Worker(
+                self.records, self.eraser, self.jobs, tally, budget, options.evolve_after
+            )
             self.intake = Intake(self.records, self.eraser, self.jobs, self.worker)
             threads = options.max_concurrency if self._advisor else 1
             minutes = (options.ttl or {}).get("sweep_interval_minutes")

@@ -46,6 +46,8 @@ class AMemStore(Recalling, Curating, Upkeep):
         llm_timeout: Seconds to wait for one background call.
         llm_budget: The most tokens that background calls may use in 24 hours. Beyond it, jobs
             wait, and the notes can still be recalled.
+        evolve_after: The idle seconds before a stretch of turns that is not full goes to the LLM.
+            `flush` sends it at once.
         worker: False leaves background work to other processes, or to a later open.
         max_concurrency: How many namespaces evolve at once.
         trace_text: Whether OpenTelemetry spans carry queries and notes' text.
@@ -71,6 +73,7 @@ class AMemStore(Recalling, Curating, Upkeep):
         llm_callbacks: "Sequence[BaseCallbackHandler]" = (),
         llm_timeout: float = Options.llm_timeout,
         llm_budget: int | None = None,
+        evolve_after: float = Options.evolve_after,
         worker: bool = True,
         max_concurrency: int = Options.max_concurrency,
         trace_text: bool = False,
@@ -97,6 +100,7 @@ class AMemStore(Recalling, Curating, Upkeep):
             llm_callbacks=llm_callbacks,
             llm_timeout=llm_timeout,
             llm_budget=llm_budget,
+            evolve_after=evolve_after,
             worker=worker,
             max_concurrency=max_concurrency,
             trace_text=trace_text,

@@ -116,11 +116,11 @@ class Internals:
         found = self.reader.namespaces(Where(prefix=prefix, kinds=VISIBLE_KINDS))
         return {name: self.reader.count(Where(name, kinds=VISIBLE_KINDS)) for name in found}
 
-    def forecast(self, prefix: Namespace) -> Forecast:
+    def forecast(self, prefix: Namespace, *, redo: bool = False) -> Forecast:
         """What `evolve(prefix)` would cost, together with the notes there that wait already."""
         forecast = Forecast()
         for namespace in self.reader.namespaces(Where(prefix=prefix, kinds=VISIBLE_KINDS)):
-            for note in unseen(self.reader, namespace):
+            for note in unseen(self.reader, namespace, redo=redo):
                 forecast.add(note)
         return forecast
 

@@ -1,6 +1,7 @@
 """Where a store is and how it was asked to behave."""
 
 import dataclasses
+import math
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -92,6 +93,7 @@ class Options:
     llm_callbacks: "Sequence[BaseCallbackHandler]" = ()
     llm_timeout: float = 120.0
     llm_budget: int | None = None
+    evolve_after: float = 600
     worker: bool = True
     max_concurrency: int = 4
     trace_text: bool = False
@@ -105,6 +107,11 @@ class Options:
         check_ttl(self.default_ttl)
         if not self.llm_timeout > 0:
             raise ValueError(f"llm_timeout must be above 0 seconds, not {self.llm_timeout!r}.")
+        after = self.evolve_after
+        if isinstance(after, bool) or not isinstance(after, int | float):
+            raise TypeError(f"evolve_after must be a number of seconds, not {after!r:.80}.")
+        if not 0 <= after < math.inf:
+            raise ValueError(f"evolve_after must be 0 seconds or more, and finite, not {after!r}.")
         if self.redact is not None and not callable(self.redact):
             raise TypeError("redact must be a function from str to str.")
 

@@ -43,7 +43,7 @@ class Upkeep(ItemStore):
             engine.forgotten.prune()
             engine.records.backend.compact()
 
-    def evolve(self, namespace_prefix: Namespace) -> int:
+    def evolve(self, namespace_prefix: Namespace, *, redo: bool = False) -> int:
         """Queue the notes that no LLM has seen, and return how many.
 
         Use it after adding `llm=` to a store that had none, or after an import without one. It
@@ -51,6 +51,8 @@ class Upkeep(ItemStore):
 
         Args:
             namespace_prefix: Which namespaces to take. `()` takes the whole store.
+            redo: Also queue the notes that an LLM has read. They get new descriptors, and their
+                threads new digests. A note that already has facts keeps them, and gains none.
 
         Example:
             store = AMemStore("./memory", llm="openai:gpt-5-mini")
@@ -63,7 +65,7 @@ class Upkeep(ItemStore):
                 "evolve needs a store that was opened with llm=, or with worker=False if another "
                 "process has the LLM."
             )
-        return engine.intake.queue_unseen(prefix)
+        return engine.intake.queue_unseen(prefix, redo=redo)
 
     def status(self) -> Status:
         """Count what waits, what has failed and what the LLM has cost.

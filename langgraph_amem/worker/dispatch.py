@@ -28,12 +28,18 @@ LaneName = Literal["index", "embed", "evolve"]
 
 class Dispatcher:
     def __init__(
-        self, records: Records, jobs: Jobs, crew: Crew, tally: Tally, budget: Budget | None
+        self,
+        records: Records,
+        jobs: Jobs,
+        crew: Crew,
+        tally: Tally,
+        budget: Budget | None,
+        evolve_after: float,
     ) -> None:
         self._jobs, self._crew, self._tally, self._budget = jobs, crew, tally, budget
         self._is_shared = not records.backend.exclusive
         self.queue = Queue(records)
-        self.stretches = Stretches(records, self.queue)
+        self.stretches = Stretches(records, self.queue, evolve_after)
         self.lanes: dict[LaneName, Lane] = {"index": Lane(), "embed": Lane(), "evolve": Lane()}
         self.backlog = Backlog(records, self.lanes["embed"], crew)
         self.servers: dict[LaneName, Serve] = {
@@ -80,7 +86,7 @@ class Dispatcher:
     def _evolve(self, namespace: Namespace) -> float | None:
         if self.backlog.waiting(namespace):  # The LLM is shown notes that are found by vector.
             self.lanes["embed"].offer_if_new(namespace)
-            return tuning.IDLE_SECONDS
+            return tuning.POLL_SECONDS
         head = self.queue.oldest("evolve", namespace=namespace)
         if head is None:
             return None
@@ -89,10 +95,10 @@ class Dispatcher:
         notes, due = self.stretches.next(head) if self._jobs.has_llm else Stretch([head], 0)
         if (wait := _seconds_until(due)) > 0:
             # Another process's flush, and another thread that goes idle, wake nobody here.
-            return min(wait, tuning.RECHECK_SECONDS if self._is_shared else tuning.IDLE_SECONDS / 3)
+            return min(wait, tuning.RECHECK_SECONDS if self._is_shared else tuning.POLL_SECONDS)
         budget = self._budget if self._jobs.has_llm and needs_call(notes[0]) else None
         if budget and budget.is_spent():
-            return tuning.IDLE_SECONDS
+            return tuning.POLL_SECONDS
         overtaken = [] if notes[0].ref == head.ref else [head]
         with self.claim([*overtaken, *notes], "evolve") as claimed:
             if not claimed:

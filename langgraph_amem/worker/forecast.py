@@ -1,15 +1,16 @@
 """Estimating what the LLM's work on some notes will cost, before any of it is done."""
 
-from ..evolution.stretch import STRETCH_NOTES, Estimate, estimate, next_stretch, wants_llm
+from ..evolution.stretch import Estimate, estimate, next_stretch, wants_llm
 from ..model.record import Namespace, Record
+from ..storage.reader import PAGE
 
 
 class Forecast:
-    """Cuts notes into stretches as the worker will, holding at most one stretch of each thread."""
+    """Cuts notes into stretches as the worker will, holding at most a page of each namespace."""
 
     def __init__(self) -> None:
         self.notes = 0
-        self._open: dict[tuple[Namespace, str | None], list[Record]] = {}
+        self._open: dict[Namespace, list[Record]] = {}
         self._closed = Estimate(0, 0, 0)
 
     def add(self, note: Record) -> None:
@@ -17,18 +18,24 @@ class Forecast:
         if not wants_llm(note):
             return
         self.notes += 1
-        waiting = self._open.setdefault((note.namespace, note.thread_id), [])
+        waiting = self._open.setdefault(note.namespace, [])
         waiting.append(note)
-        if len(waiting) == STRETCH_NOTES:
-            stretch = next_stretch(waiting)
-            self._closed = _sum(self._closed, estimate(stretch))
-            del waiting[: len(stretch)]
+        if len(waiting) == PAGE:
+            self._closed, self._open[note.namespace] = _cut(self._closed, waiting)
 
     def total(self) -> Estimate:
         """The calls are an upper bound, as they assume a second look at every stretch."""
-        rest = (note for waiting in self._open.values() for note in waiting)
-        return _sum(self._closed, estimate(rest))
+        total = self._closed
+        for waiting in self._open.values():
+            rest = waiting
+            while rest:
+                total, rest = _cut(total, rest)
+        return total
 
 
-def _sum(one: Estimate, other: Estimate) -> Estimate:
-    return Estimate(*map(sum, zip(one, other, strict=True)))
+def _cut(total: Estimate, waiting: list[Record]) -> tuple[Estimate, list[Record]]:
+    """The total with the next stretch, and the notes that are left."""
+    stretch = next_stretch(waiting)
+    taken = {id(note) for note in stretch}
+    total = Estimate(*map(sum, zip(total, estimate(stretch), strict=True)))
+    return total, [note for note in waiting if id(note) not in taken]

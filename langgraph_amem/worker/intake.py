@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..evolution.stretch import is_unseen
+from ..evolution.stretch import is_unseen, wants_llm
 from ..model import clock
 from ..model.record import Job, Namespace, Record
 from ..provenance.erasure import Eraser
@@ -44,11 +44,12 @@ class Intake:
                     self._drop_stale(record, record.job.stale[:-1])
         return written
 
-    def queue_unseen(self, prefix: Namespace) -> int:
+    def queue_unseen(self, prefix: Namespace, *, redo: bool = False) -> int:
         """Queue the notes that no LLM has seen, and return how many were not queued already."""
         count = 0
         for namespace in self._records.namespaces(Where(prefix=prefix, kinds=NOTE_KINDS)):
-            idle = (note for note in unseen(self._records, namespace) if not _awaits_llm(note))
+            notes = unseen(self._records, namespace, redo=redo)
+            idle = (note for note in notes if not _awaits_llm(note))
             with self._worker.filling([namespace]):
                 while page := [(note.ref, _for_llm) for note in itertools.islice(idle, PAGE)]:
                     count += sum(map(bool, self._records.update_many(namespace, page)))
@@ -70,10 +71,11 @@ class Intake:
         self._records.update(record.namespace, record.ref, drop)
 
 
-def unseen(reader: Reader, namespace: Namespace) -> Iterator[Record]:
-    """The notes that an LLM would read and none has, in the order written."""
+def unseen(reader: Reader, namespace: Namespace, *, redo: bool = False) -> Iterator[Record]:
+    """The notes that an LLM would read and, unless `redo`, none has, in the order written."""
+    wanted = wants_llm if redo else is_unseen
     notes = reader.ordered(Where(namespace, kinds=NOTE_KINDS), Order("created"))
-    return (note for note in notes if note.is_live(clock.now()) and is_unseen(note))
+    return (note for note in notes if note.is_live(clock.now()) and wanted(note))
 
 
 def _awaits_llm(note: Record) -> bool:

@@ -1,8 +1,8 @@
 """Which notes of a namespace the LLM reads next, and when.
 
-A thread's waiting notes are cut into stretches from the oldest on. A stretch is due when it is
-full, when its thread is idle, or at `flush`. Where it is cut therefore depends on the notes, and
-not on how fast they were written or indexed.
+Waiting notes are cut into stretches from the oldest on. A stretch is due when it is full, when all
+its threads are idle, or at `flush`. Where it is cut therefore depends on the notes, and not on how
+fast they were written or indexed.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..evolution.stretch import STRETCH_NOTES, next_stretch, wants_llm
+from ..evolution.stretch import STRETCH_NOTES, next_stretch, strand, wants_llm
 from ..model import clock
 from ..model.record import Namespace, Record
 from ..storage import marks
@@ -27,7 +27,9 @@ from ..storage.stages import in_stage
 from . import tuning
 from .queue import Queue, job_of
 
+_WRITE_MICROS = 30 * clock.SECOND  # A write in progress has a time up to this much earlier.
 _OLDEST_FIRST = Order("queued")
+_WINDOW = 4 * STRETCH_NOTES  # The oldest jobs, among which threads are put together.
 _MAX_SCANNED = 4 * PAGE  # Notes with no thread have no mark, so they are looked for one by one.
 
 
@@ -43,8 +45,9 @@ def needs_call(record: Record) -> bool:
 
 
 class Stretches:
-    def __init__(self, records: Records, queue: Queue) -> None:
+    def __init__(self, records: Records, queue: Queue, evolve_after: float) -> None:
         self._records, self._queue = records, queue
+        self._idle = int(evolve_after * clock.SECOND)
         self._lock = threading.Lock()
         self._flushes = 0
         self._flushed_until = 0
@@ -55,22 +58,24 @@ class Stretches:
     def next(self, head: Record) -> Stretch:
         """The stretch to evolve next in the namespace whose oldest job is `head`.
 
-        While the head's thread is still talking, a thread that has gone idle may go first.
+        While the head's threads are still talking, others that have gone idle may go first.
         """
-        now, own = clock.now(), self._starting_at(head, is_head=True)
-        if own.due <= now:
-            return own
-        idle = Between("queued", high=now - _idle())
-        where = dataclasses.replace(in_stage("evolve", namespace=head.namespace), times=(idle,))
-        seen, due = {head.thread_id}, own.due
-        for first in self._records.first(where, _OLDEST_FIRST, PAGE):
-            if first.thread_id not in seen:
-                seen.add(first.thread_id)
-                other = self._starting_at(first, is_head=False)
-                if other.due <= now:
-                    return other
-                due = min(due, other.due)
-        return own._replace(due=due)
+        if not needs_call(head):
+            return Stretch([head], job_of(head).due)
+        pending = in_stage("index", "evolve", namespace=head.namespace)
+        window = self._records.first(pending, _OLDEST_FIRST, _WINDOW)
+        waiting = [head, *(note for note in window if note.ref != head.ref and needs_call(note))]
+        stretches: list[Stretch] = []
+        while waiting:
+            stretch = self._first_of(waiting, is_head=not stretches, is_all=len(window) < _WINDOW)
+            if any(job_of(note).stage == "index" for note in stretch.notes):
+                return stretch._replace(due=clock.after(tuning.POLL_SECONDS))  # Indexing wakes it.
+            if stretch.due <= clock.now():
+                return stretch
+            stretches.append(stretch)
+            passed = set(map(strand, stretch.notes))
+            waiting = [note for note in waiting if strand(note) not in passed]
+        return min(stretches, key=lambda stretch: stretch.due)
 
     @contextmanager
     def flushing(self) -> Iterator[None]:
@@ -89,9 +94,9 @@ class Stretches:
         now, since = clock.now(), Between("queued", low=self._announced_until)
         where = dataclasses.replace(in_stage("index", "evolve"), times=(since,))
         waiting = filter(needs_call, self._records.ordered(where, _OLDEST_FIRST))
-        for last in {(note.namespace, note.thread_id): note for note in waiting}.values():
+        for last in {(note.namespace, strand(note)): note for note in waiting}.values():
             self._queue.edit([last], lambda job: replace(job, flushed=True))
-        self._announced_until = now - _idle()  # A write in progress has an earlier time.
+        self._announced_until = now - _WRITE_MICROS
 
     @contextmanager
     def filling(self, namespaces: Iterable[Namespace]) -> Iterator[None]:
@@ -104,22 +109,22 @@ class Stretches:
         finally:
             with self._lock:
                 now = clock.now()
-                recent = {name: at for name, at in self._filled_at.items() if at > now - _idle()}
+                recent = {name: at for name, at in self._filled_at.items() if at > now - self._idle}
                 self._filled_at = recent | dict.fromkeys(filled, now)
                 self._fillers -= filled
 
-    def _starting_at(self, first: Record, *, is_head: bool) -> Stretch:
-        job = job_of(first)
-        if not needs_call(first):
-            return Stretch([first], job.due)
+    def _first_of(self, waiting: list[Record], *, is_head: bool, is_all: bool) -> Stretch:
+        first, job = waiting[0], job_of(waiting[0])
+        own = [note for note in waiting if strand(note) == strand(first)]
+        if not is_all and len(own) < STRETCH_NOTES:
+            own = list(itertools.islice(self._thread_from(first), STRETCH_NOTES)) or own
         # A stretch that has been split keeps to its part.
-        waiting = list(itertools.islice(self._thread_from(first), STRETCH_NOTES))
-        same_part = list(itertools.takewhile(lambda note: job_of(note).part == job.part, waiting))
-        notes = next_stretch(same_part) if same_part else [first]
+        same_part = list(itertools.takewhile(lambda note: job_of(note).part == job.part, own))
+        others = (n for n in waiting if strand(n) != strand(first) and job_of(n).part == job.part)
+        notes = next_stretch([*(same_part or [first]), *others])
+        notes.sort(key=lambda note: (note.ref != first.ref, job_of(note).queued))
         jobs = [job_of(note) for note in notes]
-        if any(each.stage == "index" for each in jobs):
-            return Stretch(notes, clock.now() + _idle())  # The index lane wakes this one sooner.
-        is_full = len(notes) < len(waiting) or len(notes) == STRETCH_NOTES
+        is_full = len(notes) < len(own) or len(notes) == STRETCH_NOTES
         is_flushed = self._flushes or jobs[-1].queued <= self._flushed_until
         asked_for = job.part or job.attempts or is_flushed or any(each.flushed for each in jobs)
         # Only the head goes as soon as it is full, which keeps the threads of an import in order.
@@ -128,8 +133,8 @@ class Stretches:
 
     def _idle_at(self, last: Record) -> int:
         if self._fillers[last.namespace]:
-            return clock.now() + _idle()
-        return max(job_of(last).queued, self._filled_at.get(last.namespace, 0)) + _idle()
+            return clock.after(tuning.TICK_SECONDS)
+        return max(job_of(last).queued, self._filled_at.get(last.namespace, 0)) + self._idle
 
     def _thread_from(self, first: Record) -> Iterator[Record]:
         """The notes of a thread that wait for the LLM or soon will, oldest first."""
@@ -149,9 +154,5 @@ class Stretches:
         )
         merged = heapq.merge(*ordered, key=lambda record: job_of(record).queued)
         for record in itertools.islice(merged, _MAX_SCANNED):
-            if record.thread_id == first.thread_id and needs_call(record):
+            if strand(record) == strand(first) and needs_call(record):
                 yield record
-
-
-def _idle() -> int:
-    return int(tuning.IDLE_SECONDS * clock.SECOND)

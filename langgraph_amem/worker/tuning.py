@@ -1,8 +1,6 @@
 """The timing of background work, with the reason for each constant."""
 
-# A thread is idle after this long. It outlasts the ordinary pauses of a chat, so that one call
-# reads many turns.
-IDLE_SECONDS = 30.0
+POLL_SECONDS = 10.0  # How soon a stretch that waits is looked at again, if nothing wakes it.
 
 RETRY_SECONDS = (0.5, 1.5, 4.5)  # The pauses between a job's attempts. After them it has failed.
 OUTAGE_FAILURES = 4  # After this many failures in a row, the service is blamed and not the note.

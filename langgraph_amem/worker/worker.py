@@ -27,12 +27,18 @@ _UNFINISHED = Where(marks=((*map(marks.stage, PENDING), marks.UNEMBEDDED),))
 
 class Worker:
     def __init__(
-        self, records: Records, eraser: Eraser, jobs: Jobs, tally: Tally, budget: Budget | None
+        self,
+        records: Records,
+        eraser: Eraser,
+        jobs: Jobs,
+        tally: Tally,
+        budget: Budget | None,
+        evolve_after: float,
     ) -> None:
         self._records, self._eraser, self._jobs = records, eraser, jobs
         self._tally, self._budget = tally, budget
         self._crew = Crew(tally)
-        self._dispatcher = Dispatcher(records, jobs, self._crew, tally, budget)
+        self._dispatcher = Dispatcher(records, jobs, self._crew, tally, budget, evolve_after)
         self._queue, self._lanes = self._dispatcher.queue, self._dispatcher.lanes
         self._runs_jobs = False
 

@@ -140,7 +140,7 @@ def test_a_nearly_full_disk_refuses_writes_and_serves_the_rest(tmp_path, disk):
 
 def test_jobs_wait_out_a_full_disk_without_spending_on_the_llm(tmp_path, disk, monkeypatch):
     monkeypatch.setattr(tuning, "TICK_SECONDS", 0.01)
-    monkeypatch.setattr(tuning, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(tuning, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(tuning, "OUTAGE_PAUSE_SECONDS", (0.01, 600))
     filling = [100 * 2**20]
 
@@ -148,7 +148,7 @@ def test_jobs_wait_out_a_full_disk_without_spending_on_the_llm(tmp_path, disk, m
         disk.free = filling.pop() if filling else disk.free
         return {"context": "A locker"}
 
-    with opened(tmp_path, llm=evolver(fill_the_disk)) as store:
+    with opened(tmp_path, llm=evolver(fill_the_disk), evolve_after=0.01) as store:
         store.remember(AL, sentence(0), key="note")
         wait_until(lambda: store.status().errors > tuning.OUTAGE_FAILURES)
         assert not store.flush()

@@ -124,8 +124,8 @@ def test_a_server_outage_is_an_error_and_work_resumes_after_it(open_store, quick
     app.remember(AL, sentence(0))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("langgraph_amem.worker.tuning.LEASE_SECONDS", 1.0)
-        patch.setattr("langgraph_amem.worker.tuning.IDLE_SECONDS", 0.01)
-        open_store(client=client, embeddings=WordEmbeddings(), llm=llm)
+        patch.setattr("langgraph_amem.worker.tuning.POLL_SECONDS", 0.01)
+        open_store(client=client, embeddings=WordEmbeddings(), llm=llm, evolve_after=0.01)
         wait_until(down.is_set)
         with pytest.raises(BackendError, match=r"Connection refused.*running and reachable"):
             app.remember(AL, sentence(1))

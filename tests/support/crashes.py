@@ -72,12 +72,12 @@ def script(rng, numbers, target, lead):
 
 def victim(location, operations, pipe):
     """Reports each operation as it begins, which acknowledges the one before."""
-    tuning.LEASE_SECONDS, tuning.IDLE_SECONDS = 2.0, 0.02
+    tuning.LEASE_SECONDS, tuning.POLL_SECONDS = 2.0, 0.02
     store = None
     for number, (name, namespace, key, text) in enumerate(operations):
         pipe.send(number)
         if name == "open":
-            store = open_any(location, llm=busy_llm(0.002))
+            store = open_any(location, llm=busy_llm(0.002), evolve_after=0.02)
         elif text:
             store.remember(namespace, text, key=key, thread_id="thread", reply="Noted.")
         elif name == "delete":

@@ -10,7 +10,7 @@ from langgraph_amem.text.words import stems
 USAGE = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
 
 
-def evolver(propose=lambda shown: {}, *, supports=None, conflict=None, digest=None):
+def evolver(propose=lambda shown: {}, *, supports=None, conflict=None, digest=None, rest=None):
     """The worker's model, scripted one note at a time.
 
     Args:
@@ -19,16 +19,19 @@ def evolver(propose=lambda shown: {}, *, supports=None, conflict=None, digest=No
             if the earlier notes of the stretch had been evolved already.
         supports: Says whether the second look accepts a claim. By default it does.
         conflict: Says whether a new fact ends an old one. By default it does.
-        digest: Gets the whole request when a digest is wanted, and returns its text.
+        digest: Gets the whole request, with one thread's `id` and `earlier_digest`, and returns
+            that thread's digest.
+        rest: Gives what still holds of an old fact that a new one ends. By default nothing does.
     """
 
     def script(messages):
         request = json.loads(messages[-1].text)
         if "new_notes" in request:
-            wanted = digest and request.get("digest_wanted")
-            answer = {"notes": _cards(request, propose), "digest": wanted and digest(request)}
+            wanted = request["digest_wanted"] if digest else ()
+            digests = [{"id": each["id"], "text": digest(request | each)} for each in wanted]
+            answer = {"notes": _cards(request, propose), "digests": digests}
         else:
-            answer = _verdicts(request, supports or _yes, conflict or _yes)
+            answer = _verdicts(request, supports or _yes, conflict or _yes, rest)
         return AIMessage(json.dumps(answer), usage_metadata=USAGE)
 
     return ScriptedChatModel(script=script)
@@ -77,12 +80,16 @@ def _cards(request, propose):
     return cards
 
 
-def _verdicts(request, supports, conflict):
+def _verdicts(request, supports, conflict, rest):
     claims = (claim for turn in request["turns"] for claim in turn["claims"])
     return {
         "claims": [{"id": claim["id"], "supported": supports(claim["claim"])} for claim in claims],
         "pairs": [
-            {"id": pair["id"], "old_still_holds": not conflict(pair["old"], pair["new"])}
+            {
+                "id": pair["id"],
+                "old_still_holds": not conflict(pair["old"], pair["new"]),
+                "rest": rest and rest(pair["old"]),
+            }
             for pair in request["pairs"]
         ],
     }

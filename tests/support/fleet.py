@@ -37,7 +37,8 @@ def _work(location, pipe, calls, delay, options):
         time.sleep(delay)
         return propose(shown)
 
-    tuning.LEASE_SECONDS, tuning.IDLE_SECONDS = LEASE_SECONDS, 0.2
+    tuning.LEASE_SECONDS, tuning.POLL_SECONDS = LEASE_SECONDS, 0.2
+    options = {"evolve_after": 0.2, **options}
     with AMemStore(**location, embeddings=WordEmbeddings(), llm=scripted(logged), **options):
         pipe.send("open")
         time.sleep(600)

@@ -33,11 +33,6 @@ def open_with(open_store):
     )
 
 
-@pytest.fixture
-def always_idle(monkeypatch):
-    monkeypatch.setattr(tuning, "IDLE_SECONDS", 0.01)
-
-
 def test_namespaces_evolve_side_by_side_up_to_the_cap_and_each_in_order(open_at):
     lock, running, seen, crowds = threading.Lock(), [], defaultdict(list), []
     three_at_once = threading.Event()
@@ -64,7 +59,7 @@ def test_namespaces_evolve_side_by_side_up_to_the_cap_and_each_in_order(open_at)
     assert seen == {str(n): [sentence(n + 6 * turn) for turn in range(4)] for n in range(6)}
 
 
-def test_one_users_backlog_does_not_starve_another(open_with, always_idle):
+def test_one_users_backlog_does_not_starve_another(open_with):
     go, seen = threading.Event(), []
 
     def propose(shown):
@@ -72,7 +67,7 @@ def test_one_users_backlog_does_not_starve_another(open_with, always_idle):
         go.wait(60)
         return {}
 
-    store = open_with(propose, max_concurrency=1)
+    store = open_with(propose, evolve_after=0.01, max_concurrency=1)
     for number in range(15):
         store.remember(user(0), sentence(number), thread_id=str(number))
     wait_until(lambda: seen)
@@ -117,9 +112,9 @@ def test_an_outage_is_met_with_probes_and_fails_no_note(open_with, monkeypatch, 
     assert {note.context for n in range(10) for note in store.notes(user(n))} == {"Described"}
 
 
-def test_work_resumes_by_itself_after_an_outage(open_with, quick_retries, always_idle):
+def test_work_resumes_by_itself_after_an_outage(open_with, quick_retries):
     provider = Provider()
-    store = open_with(provider)
+    store = open_with(provider, evolve_after=0.01)
     store.remember(user(0), sentence(0))
     wait_until(lambda: store.status().errors > tuning.OUTAGE_FAILURES + 2)
     provider.up = True
@@ -233,14 +228,16 @@ def test_a_text_that_the_embedder_refuses_holds_up_no_other(open_store, quick_re
 
 @pytest.mark.parametrize("where", ["reply", "descriptors"])
 def test_a_hung_embedding_blocks_no_other_user_and_no_erasure(
-    open_store, tmp_path, monkeypatch, always_idle, where
+    open_store, tmp_path, monkeypatch, where
 ):
     monkeypatch.setattr("langgraph_amem.storage.embedding.CALL_SECONDS", 600)
     monkeypatch.setattr(tuning, "SLOW_JOB_SECONDS", 0.05)
     monkeypatch.setattr(tuning, "TICK_SECONDS", 0.05)
     embeddings = Unreliable()
     llm = evolver(lambda shown: {"context": "It hangs" if "stuck" in text_of(shown) else "Seen"})
-    store = open_store(tmp_path, embeddings=embeddings, llm=llm, max_concurrency=1)
+    store = open_store(
+        tmp_path, embeddings=embeddings, llm=llm, max_concurrency=1, evolve_after=0.01
+    )
     store.remember(user(0), "A stuck drawer", key="k", reply="It hangs" * (where == "reply"))
     assert embeddings.hung.wait(60)
 

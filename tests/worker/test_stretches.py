@@ -13,7 +13,6 @@ from langgraph_amem.evolution.stretch import STRETCH_NOTES
 from langgraph_amem.model.record import Descriptors, Edit, Job, Plan
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
-from langgraph_amem.worker import tuning
 from langgraph_amem.worker.forecast import Forecast
 from tests.support.workload import wait_until
 
@@ -45,25 +44,20 @@ def open_with(open_store):
     )
 
 
-@pytest.fixture
-def never_idle(monkeypatch):
-    monkeypatch.setattr(tuning, "IDLE_SECONDS", 3_000)
-
-
 def turns(thread, count, start=0):
     return [f"{thread} topic{number}" for number in range(start, start + count)]
 
 
-def say(store, texts, thread=None, namespace=AL):
+def say(store, texts, thread=None, namespace=AL, **options):
     for text in texts:
-        store.remember(namespace, text, thread_id=thread, key=text)
+        store.remember(namespace, text, thread_id=thread, key=text, **options)
 
 
 def undescribed(store, namespace=AL):
     return [note.key for note in store.notes(namespace) if not note.context]
 
 
-def test_a_stretch_goes_when_it_is_full_and_the_rest_at_flush(open_with, never_idle):
+def test_a_stretch_goes_when_it_is_full_and_the_rest_at_flush(open_with):
     reader = Reader()
     store = open_with(reader)
     said = [*turns("a", STRETCH_NOTES + 2), "yes please"]
@@ -74,37 +68,86 @@ def test_a_stretch_goes_when_it_is_full_and_the_rest_at_flush(open_with, never_i
     assert reader.stretches == [said[:STRETCH_NOTES], said[STRETCH_NOTES:]]
 
 
-def test_an_idle_thread_goes_without_a_flush_and_ahead_of_one_that_still_talks(
-    open_with, never_idle, skip_ahead
+def test_an_idle_thread_goes_without_a_flush_and_ahead_of_another_scope_that_still_talks(
+    open_with, skip_ahead
 ):
     reader = Reader()
     store = open_with(reader)
     say(store, turns("talking", 1), "talking")
-    say(store, turns("idle", 3), "idle")
-    skip_ahead(30)
+    say(store, turns("idle", 3), "idle", metadata={"project": "zeus"})
+    skip_ahead(6)
     say(store, turns("talking", 1, start=1), "talking")
-    skip_ahead(30)
+    skip_ahead(6)
     say(store, turns("talking", 1, start=2), "talking")
     wait_until(lambda: store.status().pending == 3)
     assert reader.stretches == [turns("idle", 3)]
 
 
-def test_the_timer_alone_finds_an_idle_thread(open_with, monkeypatch):
-    monkeypatch.setattr(tuning, "IDLE_SECONDS", 0.3)
-    store = open_with(Reader())
+def test_the_timer_alone_finds_an_idle_thread(open_with):
+    store = open_with(Reader(), evolve_after=0.3)
     say(store, turns("a", 2), "a")
     wait_until(lambda: not undescribed(store))
 
 
-def test_interleaved_threads_and_threadless_notes_each_get_their_own_call(open_at):
+def test_short_threads_share_a_call_in_the_order_said(open_at):
     reader = Reader()
     store = open_at(llm=reader.llm, embeddings=InstantEmbeddings(32))
-    for number in range(3):
-        for thread in ("a", None, "b"):
-            say(store, turns(thread, 1, number), thread)
+    said = [(thread, f"{thread} topic{n}") for n in range(3) for thread in ("a", None, "b")]
+    for thread, text in said:
+        say(store, [text], thread)
     store.remember(AL, "a stated fact", thread_id="a", kind="fact")
     assert store.flush()
-    assert reader.stretches == [[*turns("a", 3), "a stated fact"], turns(None, 3), turns("b", 3)]
+    assert reader.stretches == [[*(text for _, text in said), "a stated fact"]]
+
+
+@pytest.mark.parametrize("scope", ["metadata", "filter"])
+def test_threads_of_different_scopes_share_no_call(open_with, scope):
+    reader = Reader()
+    store = open_with(reader)
+    for thread, project in zip("abc", ("apollo", "zeus", "apollo"), strict=True):
+        say(store, turns(thread, 2), thread, **{scope: {"project": project}})
+    assert store.flush()
+    assert reader.stretches == [[*turns("a", 2), *turns("c", 2)], turns("b", 2)]
+
+
+def test_a_live_chat_is_read_once_all_its_threads_are_idle(open_with, skip_ahead):
+    reader = Reader()
+    store = open_with(reader)
+    for thread in "abcde":
+        say(store, turns(thread, 1), thread)
+        skip_ahead(9)
+    skip_ahead(2)
+    store._engine.worker.notify(AL, "evolve")
+    wait_until(lambda: not undescribed(store))
+    assert len(reader.stretches) == 1
+
+
+@pytest.mark.parametrize("seconds", [-1, float("inf"), float("nan"), "600", None, True])
+def test_evolve_after_must_be_seconds(open_with, seconds):
+    with pytest.raises((TypeError, ValueError), match="evolve_after"):
+        open_with(None, evolve_after=seconds)
+
+
+@pytest.mark.parametrize(
+    ("text", "reply", "calls"),
+    [
+        ("Thanks, bye!", "You are welcome. " * 40, 0),
+        ("No, that's enough. Thanks!", "Bye!", 0),
+        ("Night!", "Sleep well.", 0),
+        ("Gute Nacht", "Bis morgen.", 0),
+        ("Yes please, bye", "Done.", 1),
+        ("No", "Noted.", 1),
+        ("Bye, I move to Oslo tomorrow", "Good luck.", 1),
+    ],
+)
+def test_a_farewell_alone_costs_no_call_even_after_a_question(open_with, text, reply, calls):
+    reader = Reader()
+    store = open_with(reader)
+    say(store, ["Book the table"], "a", reply="Booked. Shall I always ask for a window?")
+    assert store.flush()
+    say(store, [text], "a", reply=reply)
+    assert store.flush()
+    assert len(reader.stretches) == 1 + calls
 
 
 def test_an_import_is_cut_by_its_notes_alone_and_as_forecast(open_with):
@@ -120,14 +163,14 @@ def test_an_import_is_cut_by_its_notes_alone_and_as_forecast(open_with):
     conversations = [m for turn in history for m in (turn, {**turn, "role": "assistant"})]
     import_history(store, conversations, namespace=AL, use_llm=True)
     assert store.flush()
-    assert [len(texts) for texts in reader.stretches] == [5, STRETCH_NOTES, 4, 9]
+    assert [len(texts) for texts in reader.stretches] == [5, STRETCH_NOTES, 4 + 9]
     forecast = Forecast()
-    for note in store._engine.records.scan(Where(AL)):
+    for note in sorted(store._engine.records.scan(Where(AL)), key=lambda note: note.created):
         forecast.add(note)
     assert forecast.total().calls == 2 * len(reader.stretches)
 
 
-def test_a_slow_import_does_not_look_idle_between_its_pages(open_with, never_idle, skip_ahead):
+def test_a_slow_import_does_not_look_idle_between_its_pages(open_with, skip_ahead):
     reader = Reader()
     store = open_with(reader)
     with store._engine.worker.filling([AL]):
@@ -214,15 +257,13 @@ def shared():
     return {"client": QdrantClient(":memory:")}
 
 
-def test_a_flush_reaches_the_workers_of_other_processes_and_one_of_them_calls(
-    open_with, shared, never_idle
-):
+def test_a_flush_reaches_the_workers_of_other_processes_and_one_of_them_calls(open_with, shared):
     reader = Reader()
     writer = open_with(None, **shared, worker=False)
     for _ in range(2):
         open_with(reader, **shared)
     for thread in "ab":
-        say(writer, turns(thread, 4), thread)
+        say(writer, turns(thread, 4), thread, metadata={"project": thread})
     assert writer.flush(120)
     assert reader.stretches == [turns("a", 4), turns("b", 4)]
 

@@ -1,6 +1,6 @@
 """The shapes of the LLM's answers. The schemas that it is sent are generated from these.
 
-A schema states limits, but an answer that exceeds one is still read. Planning cuts it to size.
+A schema states no sizes, which Bedrock and Gemini refuse. Planning cuts an answer to size.
 """
 
 import json
@@ -8,23 +8,9 @@ from typing import Any, get_origin
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
-from .. import tuning
-
-
-def _list(limit: int) -> Any:
-    return Field(default_factory=list, json_schema_extra={"maxItems": limit})
-
-
-def _text(limit: int) -> Any:
-    return Field(default="", json_schema_extra={"maxLength": limit})
-
 
 def _choice(default: str, *choices: str) -> Any:
     return Field(default=default, json_schema_extra={"enum": list(choices)})
-
-
-_ID_CHARS = 8
-_MAX_VERDICTS = tuning.STRETCH_NOTES * tuning.MAX_FACTS_PER_NOTE
 
 
 class _Lenient(BaseModel, coerce_numbers_to_str=True):
@@ -41,14 +27,14 @@ class _Lenient(BaseModel, coerce_numbers_to_str=True):
 
 
 class Description(_Lenient):
-    id: str = _text(_ID_CHARS)
-    context: str = _text(tuning.MAX_CONTEXT_CHARS)
-    keywords: list[str] = _list(tuning.MAX_KEYWORDS)
-    tags: list[str] = _list(tuning.MAX_TAGS)
+    id: str = ""
+    context: str = ""
+    keywords: list[str] = []
+    tags: list[str] = []
 
 
 class ProposedLink(_Lenient):
-    id: str = _text(_ID_CHARS)
+    id: str = ""
     kind: str = _choice("related", "updates", "continues", "same")
 
     @model_validator(mode="before")
@@ -58,44 +44,57 @@ class ProposedLink(_Lenient):
 
 
 class ProposedFact(_Lenient):
-    quote: str = _text(tuning.MAX_FACT_CHARS)
-    fact: str = _text(tuning.MAX_FACT_CHARS)
-    subject: str = _text(tuning.MAX_TERM_CHARS)
+    quote: str = ""
+    fact: str = ""
+    subject: str = ""
     about: str = _choice("speaker", "speaker", "other")
     certain: bool = True
-    until: str = _text(len("2000-01-01"))
+    until: str = ""
     standing: bool = False
-    replaces: list[str] = _list(tuning.MAX_FACTS_PER_NOTE)
+    replaces: list[str] = []
 
 
 class Card(Description):
-    summary: str = _text(tuning.MAX_SUMMARY_CHARS)
-    situations: list[str] = _list(tuning.MAX_SITUATIONS)
-    links: list[ProposedLink] = _list(tuning.MAX_LINKS_PER_NOTE)
-    revisions: list[Description] = _list(tuning.MAX_REVISED_PER_NOTE)
-    facts: list[ProposedFact] = _list(tuning.MAX_FACTS_PER_NOTE)
+    summary: str = ""
+    situations: list[str] = []
+    links: list[ProposedLink] = []
+    revisions: list[Description] = []
+    facts: list[ProposedFact] = []
+
+
+class Digest(_Lenient):
+    id: str = ""
+    text: str = ""
 
 
 class Proposal(_Lenient):
     """How the new notes fit into the memory."""
 
-    notes: list[Card] = _list(tuning.STRETCH_NOTES)
-    digest: str = _text(tuning.MAX_DIGEST_CHARS)
+    notes: list[Card] = []
+    digests: list[Digest] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lone_digest(cls, value: object) -> object:
+        if isinstance(value, dict) and isinstance(text := value.get("digest"), str):
+            return {"digests": [{"id": "t1", "text": text}], **value}
+        return value
 
 
 # The two verdicts point opposite ways, so a model that says yes to everything replaces nothing.
 class ClaimVerdict(_Lenient):
-    id: str = _text(_ID_CHARS)
+    id: str = ""
     supported: bool = False
 
 
 class PairVerdict(_Lenient):
-    id: str = _text(_ID_CHARS)
+    id: str = ""
     old_still_holds: bool = True
+    rest: str = ""
 
 
 class Verdicts(_Lenient):
     """Which claims the speaker's words support, and which old facts still hold."""
 
-    claims: list[ClaimVerdict] = _list(_MAX_VERDICTS)
-    pairs: list[PairVerdict] = _list(_MAX_VERDICTS)
+    claims: list[ClaimVerdict] = []
+    pairs: list[PairVerdict] = []
