@@ -22,6 +22,7 @@ from ..storage.reader import NOTE_KINDS
 from ..store.base import internals_of
 from ..store.facade import AMemStore
 from ..testing import InstantEmbeddings
+from ..transfer.backup import Restoration
 from ..transfer.files import InputError
 from ..transfer.sources import Format, HistorySource, Reading, import_history, staged
 from ..transfer.staging import Progress
@@ -143,6 +144,8 @@ def _held(source: HistorySource, reading: Reading, wanted: Namespace | None) -> 
     with AMemStore(":memory:", embeddings=InstantEmbeddings(dims=8), worker=False) as store:
         internals = internals_of(store)
         with staged(source, reading) as ready:
+            if isinstance(ready, Restoration):
+                ready.embedders.clear()  # This store's vectors are never used, so none can differ.
             read = ready.run(internals, dry_run=False, use_llm=False, progress=None)
         found = internals.reader.namespaces(Where(kinds=NOTE_KINDS))
         if not found:

@@ -40,6 +40,7 @@ class LeftOut(StrEnum):
     REPEAT = "second copies of a message"
     HEADING = "lines above the first message"
     OTHER_FILE = "other files in the folder or zip"
+    MISSING_PART = "zips of conversations that the manifest lists and the folder lacks"
     OTHER_USER = "memories of other users"
     NO_USER = "memories that belong to no user"
     RELATION = "graph relations"
@@ -87,6 +88,8 @@ class Fact:
     speaker: str | None
     time: object
     valid_until: object
+    replaced_by: str | None = None  # The key of the memory that took its place.
+    is_outdated: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""The one place that opens and decodes files."""
+"""The one place that opens, unpacks and decodes files."""
 
 import codecs
 import functools
@@ -12,7 +12,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -28,6 +28,10 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_SPACE = re.compile(r"\S")
 _DAMAGE = (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 _JSON = json.JSONDecoder(strict=False)  # This allows a raw tab in a string.
+# Histories shrink about tenfold when they are packed. A file made to fill a disk shrinks far more.
+_MAX_UNPACKING_RATIO = 200
+_FREELY_UNPACKED_BYTES = 256_000_000
+_MAX_ZIP_DEPTH = 3
 
 
 class InputError(ValueError):
@@ -52,13 +56,80 @@ def blamed_on(place: str) -> Iterator[None]:
         raise InputError(place, error) from error
 
 
+class _Source:
+    """What the files of one source share: their open zips, and one limit on what they unpack to."""
+
+    def __init__(self, stack: ExitStack, size: int) -> None:
+        self.stack = stack
+        self._limit = max(_FREELY_UNPACKED_BYTES, _MAX_UNPACKING_RATIO * size)
+        self._sizes: dict[object, int] = {}
+        self._total = 0
+
+    def count_unpacked(self, name: str, packing: str, size: int) -> None:
+        """A file that is read again counts once."""
+        growth = max(0, size - self._sizes.get((name, packing), 0))
+        if self._total + growth > self._limit:
+            cause = f"the source unpacks to more than the limit of {self._limit:,} bytes."
+            raise InputError(name, f"{cause} If you trust it, unpack it and import the folder.")
+        self._total += growth
+        self._sizes[name, packing] = self._sizes.get((name, packing), 0) + growth
+
+
+class _CountedGzip(gzip.GzipFile):
+    """Unlike a zip, a gzip file does not say in advance how large it is."""
+
+    def __init__(self, raw: IO[bytes], count: Callable[[int], None]) -> None:
+        super().__init__(fileobj=raw, mode="rb")
+        self._count = count
+
+    def read1(self, size: int = -1) -> bytes:
+        chunk = super().read1(size)
+        self._count(self.tell())
+        return chunk
+
+
 @dataclass(frozen=True)
 class Document:
-    """A text file, alone or in a folder or zip. It can be read more than once."""
+    """A file, alone or in a folder or zip. It can be read more than once."""
 
     name: str
     inner_path: PurePosixPath
     open: Callable[[], IO[bytes]]
+    source: _Source
+    zips_around: int = 0
+
+    def unzipped(self) -> list["Document"]:
+        """The files in this one, which is a zip."""
+        if self.zips_around >= _MAX_ZIP_DEPTH:
+            cause = f"zips are nested more than {_MAX_ZIP_DEPTH} deep. Unpack the outer ones."
+            raise InputError(self.name, cause)
+        archive = self._archive()
+        if any(member.flag_bits & 1 for member in archive.infolist()):
+            raise InputError(self.name, "the zip has a password. Unpack it, and import the folder.")
+
+        def opened(member: zipfile.ZipInfo) -> IO[bytes]:
+            name = f"{self.name}/{member.filename}"
+            # The zip module reads no more than the size that a member states.
+            self.source.count_unpacked(name, "zip", member.file_size)
+            try:
+                return archive.open(member)
+            except NotImplementedError as error:
+                raise InputError(name, f"{error}. Unpack it, and import the folder.") from error
+
+        files = (each for each in archive.infolist() if not each.is_dir())
+        openers = {each.filename: functools.partial(opened, each) for each in files}
+        return _members(self.name, openers, self.source, self.zips_around + 1)
+
+    def _archive(self) -> zipfile.ZipFile:
+        keep = self.source.stack.enter_context
+        try:
+            file = keep(self.open())
+            if self.zips_around:  # Each seek inside a zip would unpack the member again.
+                packed, file = file, keep(tempfile.TemporaryFile())  # noqa: SIM115
+                shutil.copyfileobj(packed, file)
+            return keep(zipfile.ZipFile(file))
+        except _DAMAGE as error:
+            raise InputError(self.name, f"the zip is damaged ({error}). Copy it again.") from error
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}"
@@ -67,7 +138,7 @@ class Document:
         """Numbered lines, without their ends."""
         number = 0
         try:
-            with self.open() as raw, _decoded(raw) as text:
+            with self.open() as raw, self._decoded(raw) as text:
                 for number, line in enumerate(text, 1):
                     if _UNDECODED.search(line):
                         cause = "this is not UTF-8 or UTF-16 text. Save the file as UTF-8."
@@ -104,6 +175,13 @@ class Document:
             else:
                 yield place, value
 
+    def _decoded(self, raw: IO[bytes]) -> io.TextIOWrapper:
+        stream: Any = raw
+        if _start_of(raw).startswith(b"\x1f\x8b"):
+            count = functools.partial(self.source.count_unpacked, self.name, "gzip")
+            stream = _CountedGzip(raw, count)
+        return io.TextIOWrapper(stream, _encoding(_start_of(stream)), errors="surrogateescape")
+
     def _has_a_value_per_line(self) -> bool:
         first, *later = self.head(3) or [""]
         # Two whole values on consecutive lines mean JSON Lines, even if the first line is broken.
@@ -131,11 +209,6 @@ def _is_json(line: str) -> bool:
     return True
 
 
-def _decoded(raw: IO[bytes]) -> io.TextIOWrapper:
-    stream: Any = gzip.GzipFile(fileobj=raw) if _start_of(raw).startswith(b"\x1f\x8b") else raw
-    return io.TextIOWrapper(stream, _encoding(_start_of(stream)), errors="surrogateescape")
-
-
 def _start_of(stream: IO[bytes]) -> bytes:
     start = stream.read(4)
     stream.seek(0)
@@ -157,18 +230,19 @@ def open_documents(path: str) -> Iterator[list[Document]]:
     name = "standard input" if path == STDIN else path
     with ExitStack() as stack:
         file = _rereadable(path, stack)
+        inside = [each for each in file.rglob("*") if each.is_file()] if file.is_dir() else [file]
+        source = _Source(stack, sum(each.stat().st_size for each in inside))
+        whole = Document(name, PurePosixPath(), _opener(file), source)
         if file.is_dir():
-            inside = (each for each in file.rglob("*") if each.is_file())
-            yield _members(name, {e.relative_to(file).as_posix(): _opener(e) for e in inside})
+            openers = {each.relative_to(file).as_posix(): _opener(each) for each in inside}
+            yield _members(name, openers, source, 0)
         elif zipfile.is_zipfile(file):
-            archive = stack.enter_context(_open_zip(file, name))
-            names = (each for each in archive.namelist() if not each.endswith("/"))
-            yield _members(name, {each: functools.partial(archive.open, each) for each in names})
+            yield whole.unzipped()
         elif _is_database(file):
             cause = "this is an SQLite database. Pass its checkpointer or store, as FILE.py:NAME."
             raise InputError(name, cause)
         else:
-            yield [Document(name, PurePosixPath(), _opener(file))]
+            yield [whole]
 
 
 def _rereadable(path: str, stack: ExitStack) -> Path:
@@ -189,27 +263,24 @@ def _is_database(file: Path) -> bool:
         return content.read(len(_SQLITE)) == _SQLITE
 
 
-def _open_zip(file: Path, name: str) -> zipfile.ZipFile:
-    try:
-        archive = zipfile.ZipFile(file)
-    except zipfile.BadZipFile as error:
-        raise InputError(name, f"the zip is damaged ({error}). Copy it again.") from error
-    if any(member.flag_bits & 1 for member in archive.infolist()):
-        archive.close()
-        raise InputError(name, "the zip has a password. Unpack it, and import the folder.")
-    return archive
-
-
 def _opener(file: Path) -> Callable[[], IO[bytes]]:
     return lambda: file.open("rb")
 
 
-def _members(name: str, openers: dict[str, Callable[[], IO[bytes]]]) -> list[Document]:
+def _members(
+    name: str, openers: Mapping[str, Callable[[], IO[bytes]]], source: _Source, zips_around: int
+) -> list[Document]:
     def natural(inner: str) -> str:  # messages2.html comes before messages10.html
         return re.sub(r"\d+", lambda digits: digits[0].zfill(12), inner)
 
     return [
-        Document(f"{name.rstrip('/')}/{inner}", PurePosixPath(inner.lower()), openers[inner])
+        Document(
+            f"{name.rstrip('/')}/{inner}",
+            PurePosixPath(inner.lower()),
+            openers[inner],
+            source,
+            zips_around,
+        )
         for inner in sorted(openers, key=natural)
         if not any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(inner).parts)
     ]

@@ -7,8 +7,10 @@ from langgraph.store.base import Item, PutOp
 from msgspec.structs import replace
 
 from ..model import clock
-from ..model.record import Record, ToolUse
+from ..model.record import Edit, Namespace, Record, ToolUse
+from ..provenance.revisions import with_edit
 from ..storage.reader import point_id
+from ..storage.records import RecordUpdate
 from ..store.building import item_record
 from ..store.internals import Internals
 from ..store.options import Options
@@ -26,11 +28,14 @@ class History:
     def __init__(self) -> None:
         self.entries: Spool[Entry] = Spool()
         self.left_out: Counter[LeftOut] = Counter()
+        self._outdated: list[tuple[Namespace, str, str | None]] = []
 
     def add(self, entry: Entry, rank: int) -> bool:
         """Add the entry unless its key is taken, and say whether it was added."""
         if is_new := not self.entries.count((entry.namespace, entry.key)):
             self.entries.add(entry, rank=rank)
+            if isinstance(entry, ImportedNote) and entry.is_outdated:
+                self._outdated.append((entry.namespace, entry.key or "", entry.replaced_by))
         return is_new
 
     @property
@@ -57,10 +62,32 @@ class History:
                 forecast.add(_outline(entry, options))
             if internals and not dry_run:
                 internals.write([_record(internals, entry, use_llm) for entry in due])
+        if internals and not dry_run:
+            for namespace, key, successor in self._outdated:
+                _retire(internals, namespace, key, successor)
         return ImportReport(**counts, llm_calls=forecast.total().calls, left_out=self.reasons)
 
     def close(self) -> None:
         self.entries.close()
+
+
+def _retire(internals: Internals, namespace: Namespace, key: str, successor: str | None) -> None:
+    """Supersede an outdated memory. If the store lacks its successor, it has simply ended."""
+    records = internals.reader
+    loser = records.get(namespace, key)
+    if loser is None or records.current(loser).ref != loser.ref:
+        return
+    winner = records.get(namespace, successor) if successor else None
+    now = clock.now()
+
+    def retired(stored: Record | None) -> Record | None:
+        if stored is None or stored.ref != loser.ref:
+            return stored
+        if winner:
+            return with_edit(stored, Edit("superseded", now, winner=winner.ref))
+        return replace(stored, valid_until=min(stored.valid_until or now, now))
+
+    internals.restore([RecordUpdate(namespace, key, retired)])
 
 
 def _judged(
@@ -100,7 +127,10 @@ def _completes(note: ImportedNote, old: Record) -> bool:
 
 
 def _fact_verdict(old: Record, fact: ImportedNote) -> Verdict:
-    """A later dump may reword a fact, unless the user has corrected it here."""
+    """A later dump may reword or retire a fact, unless the user has corrected it here."""
+    has_ended = old.valid_until is not None and old.valid_until <= clock.now()
+    if fact.is_outdated and not (has_ended or any(edit.winner for edit in old.edits)):
+        return "updated"
     if fact.at is None or clock.to_micros(fact.at) <= old.said_at or fact.text == old.text:
         return "unchanged"
     return "conflicts" if old.superseded_by else "updated"

@@ -41,6 +41,8 @@ class ImportedNote(Utterance):
     # What release 0.1 stored under this key, if that was wrong or incomplete.
     corrects: Words | None = field(default=None, compare=False)
     holds_until: datetime | None = None
+    is_outdated: bool = False
+    replaced_by: str | None = None  # The key of the last memory in its chain of replacements.
 
 
 @dataclass(frozen=True)
@@ -289,6 +291,7 @@ class Facts:
         self._intake = intake
         self._facts: Spool[Fact] = Spool()
         self._owners: dict[str, Namespace] = {}
+        self._successors: dict[tuple[str | None, str | None], str | None] = {}
 
     def add(self, fact: Fact) -> None:
         for time in filter(None, (fact.time, fact.valid_until)):
@@ -296,11 +299,13 @@ class Facts:
         with blamed_on(fact.place):
             limits.check_text(fact.text, "the memory")
             limits.dump_json(fact.metadata, "metadata")
-            for name in ("key", "speaker"):
+            for name in ("key", "speaker", "replaced_by"):
                 limits.check_key(getattr(fact, name), name)
             if fact.user_id:
                 self._owners[fact.user_id] = user_namespace(fact.user_id)
         self._facts.add(fact)
+        if fact.replaced_by:
+            self._successors[fact.user_id, fact.key] = fact.replaced_by
 
     def notes(self) -> Iterator[tuple[int, ImportedNote]]:
         """Each note, with its time as the rank."""
@@ -320,12 +325,25 @@ class Facts:
                 speaker=fact.speaker,
                 at=at,
                 holds_until=self._time(fact.valid_until, fact.place),
+                is_outdated=fact.is_outdated,
+                replaced_by=self._last_successor(fact),
                 metadata={**fact.metadata, **_IMPORTED},
             )
             yield clock.to_micros(at) if at else 0, note
 
     def close(self) -> None:
         self._facts.close()
+
+    def _last_successor(self, fact: Fact) -> str | None:
+        """None if it has none, or if the replacements go round in a circle."""
+        chain, key = {fact.key: None}, fact.replaced_by
+        while (fact.user_id, key) in self._successors and key not in chain:
+            chain[key] = None
+            key = self._successors[fact.user_id, key]
+        last = None if key in chain else key
+        if fact.replaced_by:  # So that a long chain is walked only once.
+            self._successors.update(((fact.user_id, each), last) for each in chain)
+        return last
 
     def _destination(self, fact: Fact, *, takes_one_user: bool) -> Namespace | LeftOut:
         if fact.user_id is None:

@@ -102,7 +102,8 @@ def _stage(
     if not isinstance(source, str | os.PathLike):
         return _stage_found(_given(source, name, kind), name, reading, history)
     name = os.fspath(source)
-    with open_documents(name) as documents:
+    with open_documents(name) as files:
+        documents = formats.unpacked(files)
         kind = kind or formats.format_of(documents, name)
         if kind == "export":
             return _stage_export(formats.text_files(documents), reading.prefix, restoration)

@@ -132,7 +132,8 @@ class Dates:
         text = _plain(str(written))
         if not _NUMBER.fullmatch(text) and (calendar := _unreadable_calendar(text)):
             raise _CalendarError(calendar)
-        return "is not a whole date that can be read. Write it as 2024-03-25T14:30:00+01:00."
+        fault = ", as it has no year" if _lacks_only_year(text) else " that can be read"
+        return f"is not a whole date{fault}. Write it as 2024-03-25T14:30:00+01:00."
 
 
 def time_in_keys(written: object, time: datetime) -> datetime:
@@ -187,6 +188,14 @@ def _from_text(text: str, order: DateOrder) -> datetime:
     if one != other:
         raise ValueError("a part of the date is missing")
     return one
+
+
+def _lacks_only_year(text: str) -> bool:
+    try:
+        one, other = (parser.parse(text, default=d, ignoretz=True) for d in _TWO_DEFAULTS)
+    except (ValueError, OverflowError):
+        return False
+    return one != other and (one.month, one.day) == (other.month, other.day)
 
 
 def _split_off_date(text: str, order: DateOrder) -> tuple[date | None, str]:

@@ -7,6 +7,7 @@ from langgraph_amem import evaluate, export_store, import_history, user_namespac
 from langgraph_amem.cli import main
 from langgraph_amem.evaluation.judging import wilson_interval
 from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
+from tests.support.fakes import WordEmbeddings
 
 TURNS = [
     ("I am severely allergic to shellfish.", "I will keep that in mind."),
@@ -72,12 +73,13 @@ def test_a_miss_says_where_its_note_fell_out():
     assert "budget" in miss.why[0]
 
 
-def test_a_store_or_its_export_is_a_history(open_store, tmp_path):
-    store = open_store(embeddings=InstantEmbeddings())
+def test_a_store_or_its_export_is_a_history(open_store, tmp_path, caplog):
+    store = open_store(embeddings=WordEmbeddings())
     import_history(store, history(user_id="al"))
     export_store(store, tmp_path / "export.jsonl")
     for source in (store, tmp_path / "export.jsonl"):
         assert quickly(source, cases=CASES[:2]).hit_share == 1
+    assert not caplog.records
 
 
 def test_users_are_kept_apart():

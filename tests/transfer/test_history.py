@@ -12,13 +12,34 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from langgraph_amem import AMemMiddleware, ImportReport, Step, aimport_history, import_history
+from langgraph_amem import (
+    AMemMiddleware,
+    AMemStore,
+    ImportReport,
+    Step,
+    aimport_history,
+    import_history,
+)
 from langgraph_amem.cli import main
 from tests.support.evolvers import evolver, fact_finder
 from tests.support.fakes import WordEmbeddings, calling, chat
 from tests.support.histories import CAT, SAMPLES, said
 
 AL = ("memories", "al")
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with AMemStore(":memory:", embeddings=WordEmbeddings()) as store:
+        yield store
+
+
+@pytest.fixture
+def store(shared):
+    """Opening a store takes longer than most of these tests, so they empty one and share it."""
+    yield shared
+    for namespace in shared.list_namespaces(max_depth=1):
+        shared.forget(namespace)
 
 
 def weather(city: str) -> str:
@@ -210,6 +231,50 @@ def test_a_later_mem0_dump_rewords_its_facts(store):
     assert import_history(store, [reworded]) == ImportReport(updated=1)
     assert import_history(store, [memory]) == ImportReport(unchanged=1)
     assert [(note.kind, note.text) for note in store.notes(AL)] == [("fact", "Owns two kilns")]
+
+
+def home(city, day, **fields):
+    memory = {"id": city, "memory": f"Lives in {city}", "created_at": f"2024-03-{day}"}
+    return {**memory, "user_id": "al", "lifecycle_state": "active", "replaced_by": None, **fields}
+
+
+def holding(store):
+    return [fact.text for fact in store.facts(AL)]
+
+
+@pytest.mark.parametrize(
+    "outdated",
+    [
+        {"replaced_by": "Bergen", "lifecycle_state": "superseded", "updated_at": "2024-04-01"},
+        {"replaced_by": "Bergen", "lifecycle_state": None},
+        {"lifecycle_state": "SUPERSEDED"},
+        {"replaced_by": "on another page", "lifecycle_state": "merged"},
+        {"replaced_by": "Oslo"},
+    ],
+)
+@pytest.mark.parametrize("seen_before", [False, True])
+def test_a_memory_that_mem0_replaced_does_not_hold(store, outdated, seen_before):
+    dump = [home("Oslo", 20, **outdated), home("Bergen", 25)]
+    if seen_before:
+        import_history(store, [home("Oslo", 20)])
+    report = import_history(store, dump)
+    assert (report.added, report.updated) == ((1, 1) if seen_before else (2, 0))
+    assert store.flush(30)
+    assert holding(store) == ["Lives in Bergen"]
+    assert "Oslo" not in store.recall(AL, "Lives in Oslo or Bergen?").text
+    assert import_history(store, dump) == ImportReport(unchanged=2)
+    assert import_history(store, [home("Oslo", 20)]) == ImportReport(unchanged=1)
+    assert holding(store) == ["Lives in Bergen"]
+
+
+def test_a_chain_of_mem0_replacements_outlasts_rewording_and_erasure(store):
+    old = [home("Oslo", 20, replaced_by="Bodø"), home("Bodø", 22, replaced_by="Bergen")]
+    import_history(store, [*old, home("Bergen", 25)])
+    import_history(store, [*old, home("Bergen", 27, memory="Lives near Bergen")])
+    store.delete(AL, "mem0-Bodø")
+    assert store.flush(30)
+    assert store.get_note(AL, "mem0-Oslo").superseded_by == "mem0-Bergen"
+    assert holding(store) == ["Lives near Bergen"]
 
 
 def test_a_later_turn_corrects_a_fact_from_mem0(open_store):

@@ -122,7 +122,7 @@ def test_an_ambiguous_date_needs_an_order(saved):
         (CLEAN.encode("cp1252"), "line 2: this is not UTF-8"),
         (CLEAN.replace("assistant", "asistant"), "line 4: the role 'asistant' is unknown"),
         (CLEAN.replace("content", "words"), 'line 2: the message has no "content"'),
-        (CLEAN.replace("2024-04-02T09:00:00", "April 2"), "line 3: 'April 2' is not a whole date"),
+        (CLEAN.replace("2024-04-02T09:00:00", "April 2"), "line 3: 'April 2' .* has no year"),
         (CLEAN.replace("T09:00:00", " 09:00 CST"), "line 3: .*CST"),
         ("25/03/24, 1:00 - A: x\n03/26/24, 1:00 - A: y", "line 2: .*not in dmy order.*line 1"),
         (json.dumps([said("a", user_id=1), said("b", user_id=2)]), "item 2: .*share one memory"),

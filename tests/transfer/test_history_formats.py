@@ -1,5 +1,7 @@
 """Each app's export gives the right notes, and a count of what was left out."""
 
+import gzip
+import io
 import json
 import zipfile
 from datetime import UTC, datetime
@@ -9,6 +11,7 @@ from babel import Locale
 from babel.dates import format_date, format_time
 
 from langgraph_amem import Step
+from langgraph_amem.transfer import files as unpacking
 from langgraph_amem.transfer.content import LeftOut
 from langgraph_amem.transfer.sources import Reading, staged
 from tests.support.histories import MOVED, said
@@ -18,21 +21,29 @@ LOCALES = "ar bn de el es fa fi he hi id ja ko pt ru sw ta th tr vi zh zh_Hant"
 LTR, RTL = "\u200e", "\u200f"
 
 
+def as_bytes(content):
+    if isinstance(content, bytes):
+        return content
+    return (content if isinstance(content, str) else json.dumps(content)).encode()
+
+
+def zip_of(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, as_bytes(content))
+    return buffer.getvalue()
+
+
 @pytest.fixture
-def take(tmp_path):
-    """Reads text, JSON, or a zip of either by file name. Returns the notes and what is left out."""
+def take(tmp_path_factory):
+    """Reads text, JSON, or a zip or folder of those. Returns the notes and what is left out."""
 
-    def as_text(content):
-        return content if isinstance(content, str) else json.dumps(content)
-
-    def take(content=None, *, zipped=None, namespace=AL, **options):
-        path = tmp_path / "history"
-        if zipped:
-            with zipfile.ZipFile(path, "w") as archive:
-                for name, each in zipped.items():
-                    archive.writestr(name, as_text(each))
-        else:
-            path.write_text(as_text(content), encoding="utf-8")
+    def take(content=None, *, zipped=None, folder=None, namespace=AL, **options):
+        root = tmp_path_factory.mktemp("source")
+        path = root if folder else root / "history"
+        for name, each in (folder or {"history": zip_of(zipped) if zipped else content}).items():
+            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).write_bytes(as_bytes(each))
         with staged(path, Reading(namespace=namespace, **options)) as history:
             return list(history.entries.read()), +history.left_out
 
@@ -145,6 +156,76 @@ def test_claude_leaves_out_an_edited_message_and_keeps_accounts_apart(take):
     assert [note.namespace for note in take(team, namespace=None)[0]] == [AL, ("memories", "bo")]
     with pytest.raises(ValueError, match="share one memory"):
         take(team)
+
+
+def manifest(*parts):
+    files = [{"category": name.rpartition("-")[0], "filename": name} for name in parts]
+    return {"manifest-0f28-2026-10-29.json": {"total_files": len(files), "data_files": files}}
+
+
+CLAUDE_PARTS = {
+    "conversations-000.zip": zip_of({"conversations.json": [claude({"text": "One"}, uuid="1")]}),
+    "conversations-001.zip": zip_of({"conversations.json": [claude({"text": "Two"}, uuid="2")]}),
+    "light_metadata-000.zip": zip_of({"users.json": [{"uuid": "a"}]}),
+    "memories-000.zip": zip_of({"memories/a.json": {"conversations_memory": "Potter"}}),
+}
+UPLOAD = zip_of({"conversations.json": [chatgpt(node("user", "Someone else's"), id="x")]})
+PORTAL = {
+    "report.html": "<html><h2>Your data</h2></html>",
+    "Financial/Invoices.csv": "a,b",
+    "User Online Activity/Files__a-files-0001.zip": UPLOAD,
+    "User Online Activity/Conversations__a-chatgpt-0001.zip": zip_of(
+        {"conversations-000.json": [chatgpt(node("user", "One"), id="1")], "file-1.zip": UPLOAD}
+    ),
+    "User Online Activity/Conversations_a-chatgpt-0002.zip": zip_of(
+        {"conversations-001.json": [chatgpt(node("user", "Two"), id="2")]}
+    ),
+}
+
+
+@pytest.mark.parametrize("container", ["folder", "zipped"])
+@pytest.mark.parametrize(
+    ("files", "others"),
+    [
+        (manifest(*CLAUDE_PARTS) | CLAUDE_PARTS, 3),
+        (CLAUDE_PARTS, 2),
+        (PORTAL, 4),
+        ({"export.zip": zip_of(PORTAL)}, 4),
+    ],
+    ids=["claude", "claude without its manifest", "portal", "portal zipped again"],
+)
+def test_an_export_with_zips_inside(take, container, files, others):
+    notes, left_out = take(**{container: files})
+    assert [note.text for note in notes] == ["One", "Two"]
+    assert left_out == {LeftOut.OTHER_FILE: others}
+
+
+def test_the_missing_parts_of_a_claude_export_are_named(take, tmp_path):
+    listing = manifest(*CLAUDE_PARTS)
+    first = {"conversations-000.zip": CLAUDE_PARTS["conversations-000.zip"]}
+    assert take(folder=listing | first)[1][LeftOut.MISSING_PART] == 1
+    with pytest.raises(ValueError, match=r"Download conversations-000\.zip, conversations-001"):
+        take(folder=listing)
+    with pytest.raises(ValueError, match="no messages in it"):
+        take(folder=listing | {"conversations-000.zip": zip_of({"conversations.json": []})})
+    with pytest.raises(ValueError, match=r"conversations-001\.zip: the zip is damaged"):
+        take(folder=listing | first | {"conversations-001.zip": "<html>This link has expired"})
+
+
+def test_one_limit_holds_for_every_way_of_packing(take, monkeypatch):
+    monkeypatch.setattr(unpacking, "_FREELY_UNPACKED_BYTES", 1_000_000)
+    padded = as_bytes(said("Hi")) + b" " * 600_000
+    assert len(take(zipped={"a.zip": zip_of({"a.json": padded})})[0]) == 1
+    for packed in (
+        gzip.compress(padded + padded),
+        zip_of({"a.json": padded, "b.json": padded}),
+        zip_of({name: zip_of({"a.json": padded}) for name in ("a.zip", "b.zip")}),
+        zip_of({name: gzip.compress(padded) for name in ("a.gz", "b.gz")}),
+    ):
+        with pytest.raises(ValueError, match="unpacks to more than the limit of 1,000,000 bytes"):
+            take(packed)
+    with pytest.raises(ValueError, match="nested more than 3 deep"):
+        take(zipped={"a.zip": zip_of({"b.zip": zip_of({"c.zip": zip_of({"d.json": padded})})})})
 
 
 KILN = {"id": "1", "memory": "Owns a kiln", "created_at": MOVED.isoformat(), "user_id": "al"}
@@ -349,6 +430,11 @@ IOS, ANDROID = "[25.03.24, 14:30:00] Al: ", "25.03.24, 14:30 - Al: "
         (f"{IOS}{LTR}Diese Nachricht wurde gelöscht.", None),
         (f"{IOS}Hallo {LTR}<Diese Nachricht wurde bearbeitet.>", "Hallo"),
         (f"{IOS}{RTL}שלום", "שלום"),
+        (f"{IOS}{LTR}Ich habe einen Ofen", "Ich habe einen Ofen"),
+        (f"{IOS}{LTR}Mein Ofen\nist neu", "Mein Ofen\nist neu"),
+        (f"{RTL}{IOS}{RTL}تم حذف الصورة\n{IOS}{RTL}مبروك", "مبروك"),
+        (f"{IOS}{LTR}Llamada de voz, {LTR}5 min", None),
+        (f"{IOS}{LTR}Bo hat Al hinzugefügt.", None),
         (f"{ANDROID}<メディアなし>", None),
         (f"{ANDROID}IMG-20240325-WA0001.jpg (Datei angehängt)\nMein Ofen", "Mein Ofen"),
         (f"{ANDROID}Mein Plan.odt (Datei angehängt)\nMein Plan.odt", None),
@@ -357,12 +443,53 @@ IOS, ANDROID = "[25.03.24, 14:30:00] Al: ", "25.03.24, 14:30 - Al: "
         (f"{ANDROID}Node.js (the runtime)", "Node.js (the runtime)"),
         ("25.03.24, 14:30 - Al hat den Betreff zu „Reise: Nord“ geändert", None),
     ],
-    ids=range(15),
+    ids=range(20),
 )
 def test_whatsapp_placeholders_in_any_language(take, line, words):
     notes, left_out = take(f"{IOS if '[' in line else ANDROID}First\n{line}")
     assert [note.text for note in notes[1:]] == ([words] if words else [])
     assert words or left_out.total() == 1
+
+
+@pytest.mark.parametrize("stamp", ["[25.03.24, 14:30:00]", "25.03.24, 14:30 -"])
+@pytest.mark.parametrize(
+    "name", [":Kit:", "Kit :)", "Kit :heart: Ray", "Kit:work", ":Kit", 'Kit 6"']
+)
+def test_whatsapp_names_with_punctuation(take, stamp, name):
+    lines = [f"{name}: Fired it", f'{name}: Look: "cone 6"', "Al: Nice"]
+    notes, left_out = take("\n".join(f"{stamp} {line}" for line in lines))
+    assert [f"{note.speaker}: {note.text}" for note in notes] == lines
+    assert not left_out
+
+
+def test_whatsapp_notices_about_a_name_with_colons(take):
+    lines = [":Kit:: Bye", ":Kit: left"]
+    [note], left_out = take("\n".join(f"25.03.24, 14:30 - {line}" for line in lines))
+    assert (note.text, left_out) == ("Bye", {LeftOut.NOTICE: 1})
+
+
+def test_whatsapp_tells_a_groups_notices_from_marked_speech(take):
+    def spoken(*lines):
+        notes, _ = take("\n".join(f"[25.03.24, 14:30:00] {line}" for line in lines))
+        return [note.text for note in notes]
+
+    opening = f"Ofen: {LTR}Nachrichten und Anrufe sind Ende-zu-Ende-verschlüsselt."
+    people = [f"Al: {LTR}Hallo", f"Bo: {LTR}Moin"]
+    assert spoken(opening, f"Ofen: {LTR}Das Gruppenbild ist neu.", *people) == ["Hallo", "Moin"]
+    assert spoken(opening, f"Ofen: {LTR}Tag", people[0]) == ["Tag", "Hallo"]
+    assert spoken(*people, "Cy: Tag") == ["Hallo", "Moin", "Tag"]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    ["[25/03, 14:30]", "[3/25, 2:30 PM]", "[14:30, 25.3.]", "25 Mar 14:30 -", "Mar 25, 2:30 PM -"],
+)
+def test_dates_with_no_year_are_called_that(take, stamp):
+    for options in ({}, {"format": "whatsapp"}):
+        with pytest.raises(ValueError, match=r"line 1: .*have no year"):
+            take(f"{stamp} Al: Hi\n{stamp} Bo: Hello", **options)
+    [quoting], _ = take(f"{IOS}Look\n{stamp} Bo: Hello")
+    assert quoting.text == f"Look\n{stamp} Bo: Hello"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Literal
 
 from ..backup import is_export
@@ -18,6 +19,9 @@ _KNOWN_FORMATS = (
 )
 _TEXT_SUFFIXES = {"", ".json", ".jsonl", ".ndjson", ".txt", ".html", ".gz"}
 _CONVERSATIONS_FILE = re.compile(r"conversations([-_ ]?\d+)?\.json")
+# Claude writes conversations-000.zip, and OpenAI's privacy portal Conversations__*-0001.zip.
+_CONVERSATIONS_ZIP = re.compile(r"conversations[-_].*\.zip")
+_MANIFEST = re.compile(r"manifest-.*\.json")
 _STARTS_LIKE_JSON = re.compile(r'\{|\[\s*([\[{"\]]|$)')
 
 
@@ -25,10 +29,35 @@ def text_files(documents: Sequence[Document]) -> list[Document]:
     return [each for each in documents if each.inner_path.suffix in _TEXT_SUFFIXES]
 
 
+def unpacked(documents: Sequence[Document]) -> list[Document]:
+    """The files, with each zip that holds history replaced by its contents.
+
+    Those are the zips that an app names so, or all of them if there is nothing else to read.
+    Any other zip is an attachment, or a part of an export that holds no conversations.
+    """
+    only_zips = not text_files(documents)
+
+    def holds_history(document: Document) -> bool:
+        path = document.inner_path
+        return path.suffix == ".zip" if only_zips else bool(_CONVERSATIONS_ZIP.fullmatch(path.name))
+
+    return [
+        each
+        for document in documents
+        for each in (unpacked(document.unzipped()) if holds_history(document) else [document])
+    ]
+
+
 def format_of(documents: Sequence[Document], name: str) -> Format:
     """A folder or zip is judged by the files that an app names, as the rest are attachments."""
     texts = text_files(documents)
     named = [d for d in texts if slack.is_day(d) or telegram.is_part(d) or _is_conversations(d)]
+    if not named and (parts := _listed_parts(texts)):
+        raise InputError(
+            name,
+            f"this is only the list of a Claude export's files. Download {', '.join(parts):.200} "
+            "from the links in the manifest, and import the folder that holds it.",
+        )
     try:
         if any(map(whatsapp.is_chat, named or texts)):
             return "whatsapp"
@@ -38,18 +67,29 @@ def format_of(documents: Sequence[Document], name: str) -> Format:
             if _is_json(document):
                 for _, value in document.json_items():
                     return _format_of_json(value)
+            elif whatsapp.lacks_years(document):
+                return "whatsapp"  # Its reader says what is wrong.
             elif document.head(1):
                 raise _unknown_format(document.name)
     except NotTextError as error:
         raise ValueError(f"{error} {_KNOWN_FORMATS}") from error
     if documents and not texts:
-        zipped = any(each.inner_path.suffix == ".zip" for each in documents)
-        raise _unknown_format(name, "Unpack it, and import the zip inside. " if zipped else "")
-    return "messages"
+        raise _unknown_format(name)
+    return "claude" if _listed_parts(texts) else "messages"  # An account may have no chats.
 
 
-def _unknown_format(name: str, advice: str = "") -> InputError:
-    return InputError(name, f"this is in no known format. {advice}{_KNOWN_FORMATS}")
+def _listed_parts(texts: Sequence[Document]) -> list[str]:
+    """The zips of conversations that the manifest of a Claude export names."""
+    for document in texts:
+        name = document.inner_path.name or Path(document.name).name.lower()
+        if _MANIFEST.fullmatch(name):
+            for _, value in document.json_values():
+                return assistants.conversation_parts(plain_names(value))
+    return []
+
+
+def _unknown_format(name: str) -> InputError:
+    return InputError(name, f"this is in no known format. {_KNOWN_FORMATS}")
 
 
 def _is_conversations(document: Document) -> bool:
@@ -94,6 +134,8 @@ def read(documents: Sequence[Document], kind: Format) -> Iterator[Found]:
     else:
         is_app = kind != "messages" and len(texts) > 1 and chosen(_is_conversations)
         yield from _messages(used := chosen(_holds_conversations) if is_app else texts)
+        if is_app:
+            yield from [LeftOut.MISSING_PART] * (len(_listed_parts(texts)) - len(used))
     yield from [LeftOut.OTHER_FILE] * (len(documents) - len(used))
 
 

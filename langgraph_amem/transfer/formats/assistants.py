@@ -120,6 +120,13 @@ def is_claude(fields: Fields) -> bool:
     return isinstance(fields.get("chatmessages"), list)
 
 
+def conversation_parts(manifest: Fields) -> list[str]:
+    """The names of the zips of conversations in the manifest of a Claude export."""
+    files = map(plain_names, listed(manifest.get("datafiles")))
+    chats = (each for each in files if label(each, "category") == "conversations")
+    return [label(each, "filename") or "conversations-000.zip" for each in chats]
+
+
 def with_owners(values: Sequence[Any]) -> Sequence[Any]:
     """Give each conversation of a team's export its account as the user id."""
     owners = [label(plain_names(each.get("account")), "uuid") for each in _conversations(values)]

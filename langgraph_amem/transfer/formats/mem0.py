@@ -71,13 +71,20 @@ def _fact(own: Fields, place: str, user_id: str | None) -> Found:
         return LeftOut.EMPTY
     id_, author = label(own, "id"), label(own, "attributedto", "role") or ""
     owner, actor = label(fields, "userid") or user_id, label(own, "actorid")
+    # The platform keeps memories that it has superseded or merged, and returns them with the rest.
+    successor, state = label(own, "replacedby"), label(own, "lifecyclestate") or "active"
+    is_outdated = bool(successor) or state.lower() != "active"
+    # The last update of such a memory is its replacement, which is not when it was said.
+    times = ("createdat", "updatedat") if is_outdated else ("updatedat", "createdat")
     return Fact(
         place=place,
         text=unicodedata.normalize("NFC", text),
         key=id_ and f"mem0-{id_}",
         user_id=owner,
         speaker=AGENT if author.lower() == "assistant" else None if actor == owner else actor,
-        time=first(fields, "updatedat", "createdat"),
+        time=first(fields, *times),
         valid_until=first(fields, "expirationdate"),
+        replaced_by=successor and f"mem0-{successor}",
+        is_outdated=is_outdated,
         metadata={**{kept: own[n] for n, kept in _KEPT.items() if own.get(n)}, **metadata},
     )
