@@ -1,4 +1,5 @@
 from .agent.hooks import AMemHooks as AMemHooks
+from .agent.identity import guard_store as guard_store
 from .agent.identity import user_namespace as user_namespace
 from .agent.middleware import AMemMiddleware as AMemMiddleware
 from .agent.scope import Scope as Scope

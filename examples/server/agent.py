@@ -1,4 +1,7 @@
-"""Run `langgraph dev` in this folder. Set MODEL=provider:name for a real model."""
+"""Run `langgraph dev` in this folder. Set MODEL=provider:name for a real model.
+
+Send requests with the header `Authorization: Bearer al-token`, which auth.py knows.
+"""
 
 import os
 from dataclasses import dataclass
@@ -24,7 +27,7 @@ class Echo(SimpleChatModel):
 
 @dataclass
 class Context:
-    user_id: str | None = None  # A user from custom authentication takes its place.
+    user_id: str | None = None  # This counts only if you take "auth" out of langgraph.json.
     timezone: str | None = None  # An IANA name, such as "Europe/Oslo".
 
 

@@ -85,6 +85,7 @@ def notes_of(scope: Scope, turn: Turn, reply: str | None) -> list[Utterance]:
             at=local_time(scope, turn["at"] + offset),
             key=remark["key"],
             metadata={**(scope.metadata or {}), **{k: v for k, v in source.items() if v}},
+            filter=scope.filter,
             steps=turns.steps_of(turn["steps"]) if remark is turn else (),
         )
         notes.append(note)

@@ -104,6 +104,7 @@ class TurnMemory:
             scope = Scope(**run["scope"])
         else:
             scope = self._scopes.around(tuple(run["namespace"]), runtime, config)
+        scope = self._scopes.admitted(scope, runtime, config)
         run = {**run, "scope": as_data(scope)}
         resumed = self._enliven(run, scope, runtime, config, resumed=True)
         resumed.allowance = live.allowance if live else resumed.allowance
@@ -196,7 +197,9 @@ class TurnMemory:
         messages: Sequence[BaseMessage],
         shown: Sequence[BaseMessage],
     ) -> tuple[Lineage, Recall]:
-        found = lineage.trace(internals_of(store), turn, messages, shown)
+        found = lineage.trace(
+            internals_of(store), {**turn, "namespace": list(scope.namespace)}, messages, shown
+        )
         if not scope.recall:
             return found, Recall()
         position = turns.position_of(turn, shown) or 0

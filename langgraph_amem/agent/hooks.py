@@ -13,7 +13,7 @@ from ..store.facade import AMemStore
 from . import caching
 from . import turn as turns
 from .core import TurnMemory
-from .identity import find_store, thread_of
+from .identity import find_store, signed_in, thread_of
 from .run import STATE_KEY, LiveRun, Run, is_same_user, traffic_of
 from .scope import GUEST
 from .upstream import Invocation, read_channel
@@ -121,7 +121,7 @@ class AMemHooks(TurnMemory):
             return self._begin(runtime, config, messages, scope, None)
         has_failed = not live and _is_unanswered(run, messages)
         new = self._begin(runtime, config, messages, scope, {**run, "ended": not has_failed})
-        if has_failed and not is_same_user(run, scope):
+        if has_failed and not is_same_user(run, scope) and not signed_in(runtime):
             # No hook runs after a model call fails, so that user's words are stored only now.
             self._save(store, config, run, new.allowance)
         return new

@@ -1,14 +1,16 @@
 """Who is speaking, and which store holds their memory."""
 
 import functools
+import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
-from langgraph_sdk.auth.types import StudioUser
+from langgraph_sdk import Auth
+from langgraph_sdk.auth.types import AuthContext, BaseUser, StudioUser
 
 from ..model.limits import check_namespace
 from ..model.record import Namespace
@@ -60,10 +62,8 @@ def find_user(
     if resolver is not None:
         named = resolver(runtime, config)
         return otherwise() if named is None else user_namespace(named)
-    user = getattr(runtime.server_info, "user", None)
-    identity = _field(user, "identity")
-    if identity and _field(user, "kind") != _KEY_OWNER and not isinstance(user, StudioUser):
-        return user_namespace(identity)
+    if user := signed_in(runtime):
+        return user_namespace(user.identity)
     if (named := setting(runtime, config, "user_id")) is not None:
         return user_namespace(named)
     places = runtime.context, config.get("configurable")
@@ -71,7 +71,7 @@ def find_user(
         return None
     if namespace := otherwise():
         return namespace
-    if identity:
+    if identity := _field(_field(runtime.server_info, "user"), "identity"):
         _warn_of_pooling(identity)
         return user_namespace(identity)
     raise ValueError(
@@ -79,6 +79,52 @@ def find_user(
         'context={"user_id": ...} or config={"configurable": {"user_id": ...}} to invoke, '
         "or give a function as user_id= or scope=, which returns None for a guest."
     )
+
+
+def signed_in(runtime: Runtime[Any]) -> BaseUser | None:
+    """The user whom the application's own authentication handler returned."""
+    user = runtime.server_info and runtime.server_info.user
+    is_key_owner = _field(user, "kind") == _KEY_OWNER or isinstance(user, StudioUser)
+    return user if _field(user, "identity") and not is_key_owner else None
+
+
+def guard_store(
+    auth: Auth, namespace: Callable[[BaseUser], Namespace | Awaitable[Namespace]] | None = None
+) -> None:
+    """Keep the LangGraph server's `/store` routes inside the signed-in user's namespace.
+
+    A search or a listing that starts above that namespace is narrowed to it. Any other request
+    that leaves it gets a 403.
+
+    Args:
+        auth: The `Auth` that `langgraph.json` names. It gets a handler for each store action.
+        namespace: A function, sync or async, from the signed-in user to their namespace. Give
+            one if `scope=` or `user_id=` chooses it. The default is
+            `user_namespace(user.identity)`.
+
+    Example:
+        guard_store(auth, lambda user: ("tenants", user["org"], *user_namespace(user.identity)))
+    """
+    if not isinstance(auth, Auth):
+        raise TypeError(f"auth must be a langgraph_sdk.Auth, not {type(auth).__name__}.")
+    if namespace is not None and not callable(namespace):
+        raise TypeError("namespace takes a function from the signed-in user to their namespace.")
+
+    async def guard(ctx: AuthContext, value: Any) -> bool:
+        found = namespace(ctx.user) if namespace else user_namespace(ctx.user.identity)
+        own = check_namespace(await found if inspect.isawaitable(found) else found)
+        asked = tuple(value["namespace"] or ())
+        if ctx.action == "list_namespaces":  # Only here does "*" stand for any label.
+            if "*" in own:
+                return False
+            asked = tuple(own[n] if x == "*" and n < len(own) else x for n, x in enumerate(asked))
+        if ctx.action in ("search", "list_namespaces") and asked == own[: len(asked)]:
+            asked = own
+        value["namespace"] = asked
+        return asked[: len(own)] == own
+
+    # The server runs only the most specific handler, so each action gets its own.
+    auth.on.store(actions=("get", "put", "delete", "search", "list_namespaces"))(guard)
 
 
 def setting(runtime: Runtime[Any], config: RunnableConfig, name: str) -> Any:

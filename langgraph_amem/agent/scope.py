@@ -13,7 +13,7 @@ from langgraph.runtime import Runtime
 
 from ..model import clock, filters, limits
 from ..model.record import Namespace
-from .identity import UserResolver, find_user, setting
+from .identity import UserResolver, find_user, setting, signed_in
 
 log = logging.getLogger("langgraph_amem")
 
@@ -102,6 +102,17 @@ class ScopeSource:
             )
         return found or GUEST
 
+    def admitted(self, kept: Scope, runtime: Runtime[Any], config: RunnableConfig) -> Scope:
+        """A signed-in client can write its thread's state, so that may only narrow its scope."""
+        if not signed_in(runtime):
+            return kept
+        try:
+            own = self.find(runtime, config)
+        except Exception:  # The application's function may need a context that is gone.
+            log.warning("A resumed turn has no memory, as its scope is not known.", exc_info=True)
+            return GUEST
+        return kept if _is_within(kept, own) else GUEST
+
     def around(self, namespace: Namespace, runtime: Runtime[Any], config: RunnableConfig) -> Scope:
         """Return the scope of a user whose namespace is already known."""
         zone = setting(runtime, config, "timezone")
@@ -111,6 +122,16 @@ class ScopeSource:
             zone = None
         shared = self._shared(runtime) if callable(self._shared) else self._shared
         return Scope(namespace, shared=shared, timezone=None if zone is None else str(zone))
+
+
+def _is_within(kept: Scope, own: Scope) -> bool:
+    return (
+        (kept.namespace, kept.filter or {}, kept.metadata or {})
+        == (own.namespace, _plain(own.filter or {}), _plain(own.metadata or {}))
+        and set(kept.shared) <= set(own.shared)
+        and kept.recall <= own.recall
+        and kept.remember <= own.remember
+    )
 
 
 def local_time(scope: Scope, micros: int) -> datetime:

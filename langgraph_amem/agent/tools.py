@@ -123,6 +123,7 @@ class _Memory:
             at=local_time(self.scope, clock.now()),
             key=uuid.uuid4().hex,
             metadata=self.scope.metadata,
+            filter=self.scope.filter,
         )
         try:
             traffic_of(self.store).write([note], self.allowance, draft=False)
@@ -192,7 +193,7 @@ def _access(
 ) -> Iterator[_Memory]:
     runtime, config = get_runtime(), get_config()
     store = find_store(runtime)
-    live = _live_run(store, call.state, timeout)
+    live = _live_run(store, call.state, scopes, timeout)
     allowance = live.allowance if live else Allowance(timeout)
     try:
         if live is None:
@@ -218,7 +219,9 @@ def _access(
         ) from error
 
 
-def _live_run(store: AMemStore, state: Any, timeout: float | None) -> LiveRun | None:
+def _live_run(
+    store: AMemStore, state: Any, scopes: ScopeSource, timeout: float | None
+) -> LiveRun | None:
     """Return the run of the middleware or the hooks. A resumed run may reach a tool first."""
     config = get_config()
     run: Run | None = state.get(STATE_KEY) if isinstance(state, Mapping) else None
@@ -229,9 +232,10 @@ def _live_run(store: AMemStore, state: Any, timeout: float | None) -> LiveRun | 
     traffic, invocation = traffic_of(store), Invocation(get_runtime(), config)
     if live := traffic.current(run, invocation):
         return live
+    kept = Scope(**run["scope"]) if "scope" in run else Scope(tuple(run["namespace"]))
     live = LiveRun(
         run=run,
-        scope=Scope(**run["scope"]) if "scope" in run else Scope(tuple(run["namespace"])),
+        scope=scopes.admitted(kept, get_runtime(), config),
         owner=None,
         invocation=invocation,
         allowance=Allowance(run.get("timeout", timeout)),
