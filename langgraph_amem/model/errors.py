@@ -20,6 +20,10 @@ class EmbedderDownError(BackendError):
     """The embedder raised an error or did not answer in time. Callers see a `BackendError`."""
 
 
+class NoRoomError(BackendError):
+    """The disk is nearly full, or the server is over its quota. Callers see a `BackendError`."""
+
+
 class EmbedderMismatchError(AMemError):
     """The store's vectors came from another embedder."""
 

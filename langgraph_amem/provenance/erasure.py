@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..model import clock
+from ..model.errors import NoRoomError
 from ..model.record import Job, Namespace, Record, Ref
 from ..storage.backend import Between, Where
-from ..storage.records import Records, RecordUpdate, embedding_later
+from ..storage.records import Records, RecordUpdate, embedding_later, erasing
 from ..storage.stages import PENDING, in_stage
 from .revisions import tombstone, without_traces
 
@@ -55,12 +56,11 @@ class Eraser:
             spared = old is None or (if_expired and old.is_live(clock.now()))
             return old if old is None or spared or old.kind == "erased" else tombstone(old)
 
-        with embedding_later():
-            changed = self._records.change([RecordUpdate(*place, bury) for place in doomed])
-        for record in changed:
-            if record and record.kind == "erased":
-                self.gate.wait(record.namespace)
-                self.finish(record)
+        with erasing():
+            for record in self._records.change([RecordUpdate(*place, bury) for place in doomed]):
+                if record and record.kind == "erased":
+                    self.gate.wait(record.namespace)
+                    self.finish(record)
 
     def discard(self, namespace: Namespace, ref: Ref) -> None:
         """Erase a derived note from inside a job, which already holds the gate."""
@@ -146,10 +146,16 @@ class Eraser:
         wanted = set(refs)
         return wanted - self._records.follow(namespace, wanted).keys()
 
-    def sweep(self, prefix: Namespace = ()) -> int:
+    def sweep(self, prefix: Namespace = (), *, insist: bool = False) -> int:
+        """Erase what has expired. Unless it insists, a full disk leaves that for later."""
         where = Where(prefix=prefix, times=(Between("expires", high=clock.now()),))
         expired = [(record.namespace, record.key) for record in self._records.scan(where)]
-        self.erase(expired, if_expired=True)
+        try:
+            self.erase(expired, if_expired=True)
+        except NoRoomError:
+            if insist:
+                raise
+            return 0
         return len(expired)
 
     def forget(self, prefix: Namespace) -> int:

@@ -1,16 +1,17 @@
 """The narrow interface that embedded Qdrant and a Qdrant server both serve."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
+import numpy as np
 
 from ..model import clock
-from ..model.errors import StoreFormatError
+from ..model.errors import NoRoomError, StoreFormatError
 from ..model.record import FORMAT, Namespace, Record
 from ..text.terms import Terms
-from .profile import Profile
 
 DENSE_VECTORS = ("dense", "passages")  # Each holds several vectors, and the best one scores.
 SPARSE_VECTORS = ("terms", "passage_terms")
@@ -19,6 +20,7 @@ TimeField = Literal["created", "updated", "at", "expires", "queued"]
 TIME_FIELDS: tuple[TimeField, ...] = ("created", "updated", "at", "expires", "queued")
 
 _BYTES_PER_NUMBER = 20
+SAME_VECTOR = 0.97  # The least cosine between two runs of one model, on different hardware.
 
 T = TypeVar("T")
 Dense = list[list[float]]
@@ -30,6 +32,31 @@ decode = msgspec.json.Decoder(Record).decode
 
 def joined(namespace: Namespace) -> str:
     return ".".join(namespace)  # No label holds a period.
+
+
+class Profile(msgspec.Struct, frozen=True):
+    """What a store records about its embedder. It is part of the format.
+
+    A store of format 1 lacks the fields that have defaults, and goes on without them.
+    """
+
+    name: str
+    loadable: bool  # Whether `name` is enough to load the embedder again.
+    dims: int
+    floor: float  # The mean cosine between unrelated passages.
+    probe: tuple[float, ...]  # The first sentence's vector, or nothing if that varies by call.
+    query_floor: float | None = None  # As `floor`, between a query and a passage, if it differs.
+    query_prefix: str = ""
+    passage_prefix: str = ""
+    window: int = 0  # The tokens that a passage may have, or 0 if only characters limit it.
+
+    def describes(self, other: "Profile") -> bool:
+        """An embedder is known by what it returns, as a wrapper's name says little."""
+        if self.dims != other.dims:
+            return False
+        if self.probe and other.probe:
+            return float(np.dot(self.probe, other.probe)) >= SAME_VECTOR
+        return self.name == other.name
 
 
 class Point(NamedTuple):
@@ -137,14 +164,17 @@ class Backend(Protocol):
     def last_seen(self, ids: Sequence[str]) -> dict[str, Point]:
         """Points as they were when last read or written, where reading again would be slow."""
 
-    def swap(self, swaps: Sequence[Swap]) -> list[bool]:
-        """Return whether each point was written.
+    def swap(self, swaps: Sequence[Swap], *, erasing: bool = False) -> list[bool]:
+        """Return whether each point was written. An erasure may use a disk's reserve.
 
         On a server, False can also mean that it was written and overwritten at once. The caller
         then applies its change again, so every change must be idempotent.
         """
 
     def delete(self, ids: Sequence[str], *, version: str | None = None) -> None: ...
+
+    def postpone(self, tombstones: Sequence[Point], refusal: NoRoomError) -> None:
+        """Keep tombstones that there is no room for, until a later `sync`, or raise `refusal`."""
 
     def page(self, where: Where, limit: int, start: str | None) -> tuple[list[Point], str | None]:
         """Points in id order, and the id at which the next page starts."""
@@ -170,8 +200,11 @@ class Backend(Protocol):
 
     def compact(self) -> None: ...
 
+    def reclaim(self, stopping: threading.Event) -> None:
+        """Give back the space of deleted points if there is much, unless `stopping` is set."""
+
     def sync(self) -> None:
-        """Make what has been written survive a power cut."""
+        """Make what has been written or postponed survive a power cut."""
 
     def close(self) -> None: ...
 

@@ -18,12 +18,19 @@ from qdrant_client import models
 
 from ..model.errors import BackendError, StoreFormatError, StoreMissingError
 from ..model.record import FORMAT
-from .backend import DENSE_VECTORS, KEYWORD_FIELDS, SPARSE_VECTORS, TIME_FIELDS, check_format
+from .backend import (
+    DENSE_VECTORS,
+    KEYWORD_FIELDS,
+    SPARSE_VECTORS,
+    TIME_FIELDS,
+    Profile,
+    check_format,
+)
 from .connection import Connection, ForbiddenError
-from .profile import Profile
 
 log = logging.getLogger("langgraph_amem")
 _METADATA_KEY = "langgraph_amem"
+_NOTE_PREFIX = f"{_METADATA_KEY}_note_"
 _WRITE_FACTOR = "write_consistency_factor"
 # Processes that start together race to make the collection, and the losers try again.
 _retry_setup = tenacity.retry(
@@ -32,9 +39,14 @@ _retry_setup = tenacity.retry(
     stop=tenacity.stop_after_attempt(5),
     reraise=True,
 )
-_INDEXES: dict[str, Any] = {
-    **dict.fromkeys((*KEYWORD_FIELDS, "version"), models.PayloadSchemaType.KEYWORD),
-    **dict.fromkeys(TIME_FIELDS, models.PayloadSchemaType.INTEGER),
+# With `m=0`, each index that allows it gets graphs of its own. Only the tenant's are searched.
+_KEYWORDS = models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, enable_hnsw=False)
+_TIMES = models.IntegerIndexParams(
+    type=models.IntegerIndexType.INTEGER, lookup=False, range=True, enable_hnsw=False
+)
+_INDEXES: dict[str, models.KeywordIndexParams | models.IntegerIndexParams] = {
+    **dict.fromkeys((*KEYWORD_FIELDS, "version"), _KEYWORDS),
+    **dict.fromkeys(TIME_FIELDS, _TIMES),
     "namespace": models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, is_tenant=True),
 }
 
@@ -62,6 +74,7 @@ class Collection:
         self.profile = msgspec.json.decode(metadata["embedder"], type=Profile)
         self.replicated = (self._info.config.params.replication_factor or 1) > 1
         self._ensure_indexes(self.physical, self._info.payload_schema)
+        self._stop_spare_graphs()
         connection.collection = self.physical
 
     def upgrade(self) -> None:
@@ -162,14 +175,41 @@ class Collection:
         return _METADATA_KEY in (info.config.metadata or {})
 
     def _ensure_indexes(self, physical: str, present: Mapping[str, object]) -> None:
-        for field, schema in _INDEXES.items():
+        for field in _INDEXES:
             if field not in present and not self._connection.is_local:  # Local mode has none.
-                self._connection.call(
-                    "create_payload_index",
-                    collection_name=physical,
-                    field_name=field,
-                    field_schema=schema,
-                )
+                self._index(physical, field)
+
+    def _index(self, physical: str, field: str) -> None:
+        self._connection.call(
+            "create_payload_index",
+            collection_name=physical,
+            field_name=field,
+            field_schema=_INDEXES[field],
+        )
+
+    def _stop_spare_graphs(self) -> None:
+        """Formats 1 and 2 let every index build graphs. The store works either way."""
+        try:
+            for field, index in self._info.payload_schema.items():
+                has_graphs = getattr(index.params, "enable_hnsw", None) is not False
+                if has_graphs and field in _INDEXES and _INDEXES[field].enable_hnsw is False:
+                    self._index(self.physical, field)
+        except BackendError as error:
+            log.warning(
+                "%s has slow indexes, until an opening can mend them: %s", self._place, error
+            )
+
+    def note(self, notes: Mapping[str, str | None]) -> None:
+        """Keep these in the metadata, which a server over its quota still takes. None drops one."""
+        metadata = {_NOTE_PREFIX + name: text for name, text in notes.items()}
+        self._connection.call("update_collection", collection_name=self.physical, metadata=metadata)
+
+    def notes_at_opening(self) -> dict[str, str]:
+        return {
+            name.removeprefix(_NOTE_PREFIX): text
+            for name, text in (self._info.config.metadata or {}).items()
+            if text and name.startswith(_NOTE_PREFIX)
+        }
 
     def _point_alias_at(self, physical: str) -> None:
         alias = models.CreateAlias(collection_name=physical, alias_name=self._name)

@@ -14,7 +14,7 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from ..model import deadline
-from ..model.errors import BackendError, StoreFormatError
+from ..model.errors import BackendError, NoRoomError, StoreFormatError
 from .breaker import Breaker, NoAnswerError
 
 OLDEST_SERVER = (1, 19)  # It is the first that scopes IDF by a filter.
@@ -28,12 +28,14 @@ _ADVICE = {
     401: "Check api_key.",
     403: "Check api_key, and that it covers this collection and this operation.",
     404: "If the store was reindexed or deleted, open it again.",
+    507: "Erase something, or raise its quota.",
 }
 _TRANSIENT_STATUS = {408, 429, 500, 502, 503, 504}
 _GRPC_PAUSES = {
     **dict.fromkeys(("UNAVAILABLE", "DEADLINE_EXCEEDED"), RETRY_PAUSES),
     **dict.fromkeys(("RESOURCE_EXHAUSTED", "INTERNAL"), BUSY_PAUSES),
 }
+_GRPC_OVER_QUOTA = "qdrant-insufficient-storage"  # A rate limit has the same status code.
 _FAILURES = (
     ResponseHandlingException,
     UnexpectedResponse,
@@ -55,7 +57,7 @@ class _Failure(NamedTuple):
 
     message: str
     pauses: tuple[float, ...]  # One comes before each retry that the failure deserves.
-    forbidden: bool
+    kind: type[BackendError]
 
 
 class _OutageError(Exception):
@@ -145,14 +147,17 @@ class Connection:
             return result
         if result.pauses:
             raise _OutageError(result.message)
-        raise (ForbiddenError if result.forbidden else BackendError)(result.message)
+        raise result.kind(result.message)
 
     def _attempt(self, request: Callable[[], Any]) -> Any:
         try:
             with self._lock:
                 return request()
         except _FAILURES as error:
-            return _Failure(self._describe(error), _pauses(error), _is_forbidden(error))
+            kind = _kind(error)
+            return _Failure(
+                self._describe(error), () if kind is NoRoomError else _pauses(error), kind
+            )
 
     def _breaker(self, request: Callable[[], object]) -> Breaker:
         def probe() -> None:
@@ -188,10 +193,13 @@ def _pauses(error: Exception) -> tuple[float, ...]:
     return BUSY_PAUSES if isinstance(error, ResourceExhaustedResponse) else RETRY_PAUSES
 
 
-def _is_forbidden(error: Exception) -> bool:
+def _kind(error: Exception) -> type[BackendError]:
     if isinstance(error, grpc.RpcError):
-        return bool(error.code().name == "PERMISSION_DENIED")
-    return isinstance(error, UnexpectedResponse) and error.status_code == 403
+        if any(key == _GRPC_OVER_QUOTA for key, _ in error.trailing_metadata() or ()):
+            return NoRoomError
+        return ForbiddenError if error.code().name == "PERMISSION_DENIED" else BackendError
+    status = error.status_code if isinstance(error, UnexpectedResponse) else None
+    return ForbiddenError if status == 403 else NoRoomError if status == 507 else BackendError
 
 
 def _without_credentials(url: str) -> str:

@@ -5,24 +5,26 @@ conditional and filtered writes do not survive a kill. Edge holds the GIL during
 lock costs no parallelism, and work is cut into calls that take some tens of milliseconds at most.
 """
 
+import bisect
 import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import qdrant_edge as edge
 
-from ..model.errors import BackendError, StoreMissingError, closed_error
+from ..model.errors import BackendError, NoRoomError, StoreMissingError, closed_error
 from ..model.record import FORMAT, Namespace, Record
-from . import marks, syncing
+from . import marks
 from .backend import (
     Fetched,
     Listing,
     Order,
     Point,
+    Profile,
     Search,
     Swap,
     Where,
@@ -32,10 +34,16 @@ from .backend import (
     size_of,
 )
 from .cache import Cache
-from .directory import Directory
-from .folder import RESERVE_BYTES, Folder
-from .profile import Profile
+from .folder import (
+    COVERS_MEMORY_MAPS,
+    ERASING_RESERVE_BYTES,
+    FLUSH_RESERVE_BYTES,
+    RESERVE_BYTES,
+    Folder,
+    write_out,
+)
 from .shard import (
+    close_shard,
     create_shard,
     filter_of,
     is_from_edge,
@@ -52,11 +60,44 @@ _CALL_POINTS, _CALL_BYTES = 32, 2_000_000  # One call writes no more than this.
 _READ_POINTS, _READ_VECTORS = 512, 8  # One call reads this many points, without and with vectors.
 _DELETE_POINTS = 1_000
 _HANDOVER_SECONDS = 0.0005  # A lock that is taken again at once never reaches a waiting thread.
-# The log alone makes writes durable. A flush only shortens its replay after a crash.
-FLUSH_POINTS, _FLUSH_BYTES = 4_000, 128 * 2**20
+# The log alone makes writes durable. A flush only shortens it, and its replay after a crash.
+FLUSH_POINTS = 4_000
+# Qdrant never reuses a deleted point's space. A copy is made once they are this many, and at least
+# half as many as the live ones, so that each deletion pays for copying two points at most.
+RECLAIM_POINTS = 2_000
+_RECLAIM_PAUSE_SECONDS = 0.01  # Between its pages, so that turns have the GIL most of the time.
+_MOST_EMPTY = 0.1  # When this share of the directory's names may be empty, all are read again.
 _FACET_LIMIT = 1_000_000
 _BYTES_PER_POINT = 16_384  # This is a generous guess at a point's vectors, payload and log entry.
 _Update = edge.UpdateOperation
+
+
+class _StoppedError(Exception):
+    """Ends a copy that the store no longer waits for."""
+
+
+class _Directory:
+    """The sorted namespaces. It is told of every write. A list that it gave out never changes."""
+
+    def __init__(self, read: Callable[[], list[Namespace]]) -> None:
+        self._read = read
+        self._names: list[Namespace] | None = None
+        self._deleted = 0
+
+    def names(self) -> Sequence[Namespace]:
+        if self._names is None or self._deleted > _MOST_EMPTY * len(self._names):
+            self._names, self._deleted = self._read(), 0
+        return self._names
+
+    def add(self, name: Namespace) -> None:
+        if (names := self._names) is not None:
+            at = bisect.bisect_left(names, name)
+            if names[at : at + 1] != [name]:
+                self._names = [*names[:at], name, *names[at:]]
+
+    def count_deleted(self, points: int) -> None:
+        """Each of them may have been the last of its namespace."""
+        self._deleted += points
 
 
 class EdgeBackend:
@@ -73,7 +114,9 @@ class EdgeBackend:
         self._generation = 0
         self._syncing = threading.Lock()
         self._unsynced = False
-        self._unflushed_points = self._unflushed_bytes = 0
+        self._copying = threading.Lock()
+        self._uncopied: set[str] | None = None  # What was written since a copy began.
+        self._unflushed_points = 0
         self._large: set[str] = set()
         self._cache: Cache[Record] = Cache()
         self._writes = 0  # What was read across a write may be stale, and is not cached.
@@ -89,15 +132,16 @@ class EdgeBackend:
         folder.lock()
         with ExitStack() as on_failure:
             on_failure.callback(folder.unlock)
-            folder.need_space(reserve=RESERVE_BYTES // 2)
             marker = folder.read_marker()  # Another process may have changed it meanwhile.
+            is_flushed = marker and marker.seal
+            folder.need_space(reserve=FLUSH_RESERVE_BYTES if is_flushed else ERASING_RESERVE_BYTES)
             if marker and marker.generation:
                 folder.check(marker)
                 self.profile, self._generation = marker.embedder, marker.generation
                 folder.format = marker.format
                 folder.unseal(marker)
                 self._shard = load_shard(folder, self._generation)
-                on_failure.callback(self._shard.close)
+                on_failure.callback(close_shard, folder, self._shard)
                 self._large = set(self._large_ids())
                 folder.name_holder()
                 folder.remove_shards_but(self._generation)  # The marker has proved right.
@@ -157,11 +201,12 @@ class EdgeBackend:
     def last_seen(self, ids: Sequence[str]) -> dict[str, Point]:
         return {}
 
-    def swap(self, swaps: Sequence[Swap]) -> list[bool]:
+    def swap(self, swaps: Sequence[Swap], *, erasing: bool = False) -> list[bool]:
         def size(swap: Swap) -> int:
             return size_of(swap.point) + self._read_size(swap.point.id)
 
-        self._folder.need_space(_disk_bytes(swap.point for swap in swaps))
+        reserve = ERASING_RESERVE_BYTES if erasing else RESERVE_BYTES
+        self._folder.need_space(_disk_bytes(swap.point for swap in swaps), reserve=reserve)
         return [won for some in _in_turns(swaps, size, _CALL_POINTS) for won in self._swap(some)]
 
     def _swap(self, swaps: Sequence[Swap]) -> list[bool]:
@@ -175,7 +220,6 @@ class EdgeBackend:
             for name in {point.payload["namespace"] for point in points}:
                 self._directory.add(tuple(name.split(".")))
             self._before_write([point.id for point in points])
-            self._unflushed_bytes += sum(map(size_of, points))
             upsert(shard, [point for point in points if point.vectors is not None])
             for point in points:
                 if point.vectors is None:
@@ -187,17 +231,23 @@ class EdgeBackend:
         self._writes += 1
         self._unsynced = True
         self._unflushed_points += len(ids)
+        if self._uncopied is not None:
+            self._uncopied.update(ids)
 
     def delete(self, ids: Sequence[str], *, version: str | None = None) -> None:
         for some in _in_turns(ids, lambda id_: self._read_size(id_) // 2, _DELETE_POINTS):
             with self._using() as shard:
-                self._folder.need_space(reserve=RESERVE_BYTES // 2)
+                self._folder.need_space(reserve=ERASING_RESERVE_BYTES)
                 if version is not None:
                     some = [p.id for p in self.read(some) if p.payload["version"] == version]
                 self._before_write(some)
                 shard.update(_Update.delete_points([*some]))
                 self._large.difference_update(some)
                 self._directory.count_deleted(len(some))
+                self._folder.deleted += len(some)
+
+    def postpone(self, tombstones: Sequence[Point], refusal: NoRoomError) -> None:
+        raise refusal  # A disk that is this full has no room for deleting either.
 
     def page(
         self, where: Where, limit: int, start: str | None, *, vectors: bool = False
@@ -275,93 +325,139 @@ class EdgeBackend:
         with self._using():
             return self._directory.names()
 
-    def _new_directory(self) -> Directory:
-        return Directory(lambda: self.namespaces(Where()))
+    def _new_directory(self) -> _Directory:
+        return _Directory(lambda: self.namespaces(Where()))
 
     def rebuild(self, profile: Profile, pages: Iterable[Sequence[Point]]) -> None:
-        """Fill a new shard, then name it in the marker: a kill leaves the old one or the new."""
-        with self._lock:
+        """Fill a new shard, then name it in the marker: a kill leaves the old one or the new.
+
+        The old one serves meanwhile, and what is written to it is copied before the switch.
+        """
+        with self._copying, self._explaining(), ExitStack() as on_failure:
             folder, generation = self._folder, self._generation + 1
+            with self._lock:
+                if self._generation and self._shard is None:
+                    raise closed_error()
+                self._uncopied = set()
+            on_failure.callback(setattr, self, "_uncopied", None)
+            on_failure.callback(folder.remove_shards_but, self._generation)
             folder.remove_shards_but(self._generation)
             folder.need_space()
-            with ExitStack() as on_failure:
-                on_failure.callback(folder.remove_shards_but, self._generation)
-                shard = create_shard(folder.shard(generation), profile.dims)
-                on_failure.callback(shard.close)
-                for page in pages:
-                    folder.need_space(_disk_bytes(page))
-                    for some in batches(page, size_of, _CALL_POINTS, _CALL_BYTES):
-                        upsert(shard, some)
-                if self._shard is not None:
-                    syncing.write_out(folder.shard(generation))
+            shard = create_shard(folder.shard(generation), profile.dims)
+            on_failure.callback(close_shard, folder, shard)
+            for page in pages:
+                self._copy(page, shard, generation)
+            self._catch_up(shard, generation)
+            if self._shard is not None:
+                write_out(folder.shard(generation))
+            with self._lock:
+                self._catch_up(shard, generation)
+                folder.need_space(reserve=FLUSH_RESERVE_BYTES)
                 shard.flush()
                 on_failure.pop_all()
-            folder.format = FORMAT
-            folder.write_marker(profile, generation)
-            old, self._shard = self._shard, shard
-            self.profile, self._generation = profile, generation
-            self._large, self._directory = set(self._large_ids()), self._new_directory()
-            self._unflushed_points = self._unflushed_bytes = 0
-            self._cache = Cache()
+                old = self._switch_to(shard, profile, generation)
             if old is not None:
-                syncing.write_out(folder.shard(generation - 1))  # Closing it flushes it.
-                old.close()
+                write_out(folder.shard(generation - 1))  # Closing it flushes it.
+                close_shard(folder, old)
             folder.remove_shards_but(generation)
+
+    def _copy(self, points: Sequence[Point], shard: edge.EdgeShard, generation: int) -> None:
+        self._folder.need_space(_disk_bytes(points))
+        for some in batches(points, size_of, _CALL_POINTS, _CALL_BYTES):
+            upsert(shard, some)
+        if self._folder.has_spent_log(generation):
+            write_out(self._folder.shard(generation))
+            shard.flush()
+
+    def _catch_up(self, shard: edge.EdgeShard, generation: int) -> None:
+        with self._lock:
+            written, self._uncopied = list(self._uncopied or ()), set()
+        for ids in _in_turns(written, self._read_size, _COPY_PAGE):
+            points = self.read(ids, vectors=True)
+            self._copy(points, shard, generation)
+            if gone := set(ids).difference(point.id for point in points):
+                shard.update(_Update.delete_points([*gone]))
+
+    def _switch_to(
+        self, shard: edge.EdgeShard, profile: Profile, generation: int
+    ) -> edge.EdgeShard | None:
+        self._uncopied = None
+        self._folder.format, self._folder.deleted = FORMAT, 0
+        self._folder.write_marker(profile, generation)
+        old, self._shard = self._shard, shard
+        self.profile, self._generation = profile, generation
+        self._large, self._directory = set(self._large_ids()), self._new_directory()
+        self._unflushed_points, self._cache = 0, Cache()
+        return old
 
     def compact(self) -> None:
         """Deleted text stays in Qdrant's log and pages, so only a copy is free of it."""
-        with self._using():
-            self.rebuild(self.profile, self._pages())
+        self.rebuild(self.profile, self._pages(lambda: time.sleep(_HANDOVER_SECONDS)))
 
-    def _pages(self) -> Iterator[list[Point]]:
+    def reclaim(self, stopping: threading.Event) -> None:
+        def pause() -> None:
+            if stopping.wait(_RECLAIM_PAUSE_SECONDS):
+                raise _StoppedError
+
+        deleted = self._folder.deleted
+        if deleted >= RECLAIM_POINTS and 2 * deleted >= self.count(Where()):
+            with suppress(_StoppedError, NoRoomError):  # A copy must not take the turns' room.
+                self._folder.need_space(self._folder.used_bytes(self._generation))
+                self.rebuild(self.profile, self._pages(pause))
+
+    def _pages(self, pause: Callable[[], None]) -> Iterator[list[Point]]:
         points, start = self.page(Where(), _COPY_PAGE, None, vectors=True)
         yield points
         while start is not None:
+            pause()
             points, start = self.page(Where(), _COPY_PAGE, start, vectors=True)
             yield points
 
     def sync(self) -> None:
         """Wait for the disk with neither the GIL nor the lock, which Edge's flush would hold."""
+        folder = self._folder
         with self._syncing, self._explaining():
             with self._using():
                 if not self._unsynced:
                     return
                 self._unsynced, generation = False, self._generation
-                due = self._unflushed_points >= FLUSH_POINTS or self._unflushed_bytes > _FLUSH_BYTES
-            path = self._folder.shard(generation)
-            due = due or (not self._temporary and self._folder.has_new_pages(generation))
+                due = self._unflushed_points >= FLUSH_POINTS or folder.has_spent_log(generation)
+            due = due or (not self._temporary and folder.has_new_pages(generation))
             with ExitStack() as on_failure:
                 on_failure.callback(setattr, self, "_unsynced", True)
-                if due or not syncing.COVERS_MEMORY_MAPS:
-                    syncing.write_out(path)  # This leaves the flush little to wait for.
+                if due or not COVERS_MEMORY_MAPS:
+                    write_out(folder.shard(generation))  # The flush then has little to wait for.
                     self._flush()
                 elif not self._temporary:
-                    syncing.write_out(path / "wal")
+                    write_out(folder.log(generation))
                 on_failure.pop_all()
 
     def _flush(self) -> None:
         with self._using() as shard:
-            self._folder.need_space(reserve=RESERVE_BYTES // 8)
+            self._folder.need_space(reserve=FLUSH_RESERVE_BYTES)
             shard.flush()
-            self._unflushed_points = self._unflushed_bytes = 0
-            if not self._temporary and self._folder.has_new_pages(self._generation):
+            self._unflushed_points = 0
+            if not self._temporary and self._folder.is_marker_behind(self._generation):
                 self._folder.write_marker(self.profile, self._generation)
 
     def close(self) -> None:
-        with self._lock, ExitStack() as finally_:
+        folder = self._folder
+        with self._copying, self._lock, ExitStack() as finally_:
             if self._shard is None:
                 return
             shard, self._shard, self._cache = self._shard, None, Cache()
             if self._temporary:
-                finally_.callback(shutil.rmtree, self._folder.path, ignore_errors=True)
-            finally_.callback(self._folder.unlock)
+                finally_.callback(shutil.rmtree, folder.path, ignore_errors=True)
+            finally_.callback(folder.unlock)
             finally_.enter_context(self._explaining())
-            with closing(shard):  # Closing flushes it.
-                if self._unflushed_points:
-                    syncing.write_out(self._folder.shard(self._generation))
-            if not self._temporary and self._folder.shard(self._generation).exists():
-                self._folder.write_marker(self.profile, self._generation, sealed=True)
-                self._folder.forget_holder()
+            try:
+                if self._unflushed_points and not self._temporary:
+                    write_out(folder.shard(self._generation))
+            finally:
+                is_closed = close_shard(folder, shard)
+            if is_closed and not self._temporary and folder.shard(self._generation).exists():
+                folder.write_marker(self.profile, self._generation, sealed=True)
+                folder.forget_holder()
 
 
 def _order_by(order: Order, where: Where) -> edge.OrderBy:

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from ..model import deadline
 from ..model.errors import AMemError, EmbedderDownError, EmbedderMismatchError, closed_error
 from ..portal import run_async
+from .backend import SAME_VECTOR, Profile
 from .breaker import Breaker, NoAnswerError
 from .local_models import DEFAULT_MODEL, LocalModel, prefixes_of
-from .profile import SAME_VECTOR, UNRELATED_SENTENCES, Profile
 
 __all__ = ["Embedder", "EmbedderSpec", "Matrix", "Profile"]
 
@@ -37,6 +37,15 @@ _HIGHEST_FLOOR = 0.9
 EmbedderSpec = str | Embeddings | EmbeddingsFunc | AEmbeddingsFunc
 Matrix = NDArray[np.float32]
 _Role = Literal["query", "documents"]
+# A store keeps the vector of the first sentence, so it must never change.
+UNRELATED_SENTENCES = (
+    "The ferry to the island leaves at seven in the morning.",
+    "Could you explain how compound interest is calculated?",
+    "My sister started learning the cello last winter.",
+    "The build fails because a header file is missing.",
+    "Add the garlic once the onions have softened.",
+    "Which team won the match in extra time?",
+)
 
 
 class Embedder:

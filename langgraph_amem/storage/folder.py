@@ -1,21 +1,20 @@
-"""A store's folder: its lock, its marker file, and which shard in it is current."""
+"""A store's folder: its lock, its marker file, which shard is current, and its disk."""
 
 import json
 import os
 import re
 import shutil
 import socket
+import sys
 import zlib
 from pathlib import Path
 
 import filelock
 import msgspec
 
-from ..model.errors import BackendError, StoreFormatError, StoreLockedError
+from ..model.errors import NoRoomError, StoreFormatError, StoreLockedError
 from ..model.record import FORMAT
-from .backend import check_format
-from .profile import Profile
-from .syncing import sync_file
+from .backend import Profile, check_format
 
 MARKER = "amem.json"
 _MARKER_DRAFT = "amem.json.new"
@@ -24,6 +23,10 @@ _HOLDER = "amem.holder"
 _HARMLESS = {_MARKER_DRAFT, _LOCK, _HOLDER, "lost+found", ".DS_Store", ".gitkeep", ".gitignore"}
 # Qdrant writes through memory maps, where a full disk kills the process instead of raising.
 RESERVE_BYTES = 128 * 2**20
+ERASING_RESERVE_BYTES = 64 * 2**20  # This also covers the replay of the log after a kill.
+FLUSH_RESERVE_BYTES = 16 * 2**20
+# Qdrant writes through memory maps. Only Linux promises that `fsync` covers those pages.
+COVERS_MEMORY_MAPS = sys.platform == "linux"
 _CHECKED_BYTES = 4096
 _PASSING = re.compile(r"^wal/|journal")  # Qdrant removes these files by itself.
 _PREALLOCATED = re.compile(r"/(?:page|chunk)_\d+\.\w+$")
@@ -39,17 +42,22 @@ class Marker(_Versioned, frozen=True):
     required: tuple[str, ...] = ()  # The shard never removes these files.
     sizes: dict[str, int] = {}  # These files never shrink.
     seal: dict[str, tuple[int, int]] = {}  # A clean close records sizes and checksums.
+    deleted: int = 0  # The points whose space the shard still takes up.
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
-        self._listed_pages = 0
+        self._listed_pages = self._listed_deleted = 0
+        self.deleted = 0
         self.format = FORMAT  # An older store keeps its own until something is written.
 
     def shard(self, generation: int) -> Path:
         return self.path / f"shard-{generation}"
+
+    def log(self, generation: int) -> Path:
+        return self.shard(generation) / "wal"
 
     def read_marker(self) -> Marker | None:
         """The marker, or None if the folder is free for a new store."""
@@ -79,9 +87,17 @@ class Folder:
             required=tuple(name for name in files if not _PASSING.search(name)),
             sizes={n: f.stat().st_size for n, f in files.items() if _PREALLOCATED.search(n)},
             seal={name: _fingerprint(file) for name, file in files.items()} if sealed else {},
+            deleted=self.deleted,
         )
         self._save(marker)
-        self._listed_pages = len(marker.sizes)
+        self._listed_pages, self._listed_deleted = len(marker.sizes), marker.deleted
+
+    def is_marker_behind(self, generation: int) -> bool:
+        return self.deleted != self._listed_deleted or self.has_new_pages(generation)
+
+    def has_spent_log(self, generation: int) -> bool:
+        """Whether a flush would shorten the log, of whose full files Qdrant keeps the last."""
+        return sum(name.startswith("closed-") for name in os.listdir(self.log(generation))) > 1
 
     def has_new_pages(self, generation: int) -> bool:
         """Whether the shard has grown by a file that `check` would not miss."""
@@ -92,6 +108,7 @@ class Folder:
     def unseal(self, marker: Marker) -> None:
         """Drop the seal but keep the lists, as after a kill some files may be temporary."""
         self._listed_pages = len(marker.sizes)
+        self.deleted = self._listed_deleted = marker.deleted
         if marker.seal:
             self._save(msgspec.structs.replace(marker, seal={}))
 
@@ -170,10 +187,15 @@ class Folder:
     def need_space(self, extra_bytes: int = 0, *, reserve: int = RESERVE_BYTES) -> None:
         free, needed = shutil.disk_usage(self.path).free, reserve + extra_bytes
         if free < needed:
-            raise BackendError(
+            raise NoRoomError(
                 f"The disk that holds {self.path} is nearly full: {free // 2**20} MB free, and "
                 f"{needed // 2**20} MB needed. Free some space and try again; nothing was lost."
             )
+
+    def used_bytes(self, generation: int) -> int:
+        """What the shard takes up on the disk. Windows has no sparse files, and no `st_blocks`."""
+        stats = (file.stat() for file in self._files(generation).values())
+        return sum(512 * getattr(stat, "st_blocks", stat.st_size // 512) for stat in stats)
 
     def _files(self, generation: int) -> dict[str, Path]:
         shard = self.shard(generation)
@@ -183,3 +205,26 @@ class Folder:
 def _fingerprint(file: Path) -> tuple[int, int]:
     with file.open("rb") as content:
         return file.stat().st_size, zlib.crc32(content.read(_CHECKED_BYTES))
+
+
+def write_out(folder: Path) -> None:
+    """Sync every file under a folder, and its list of names. Python waits without the GIL."""
+    if not COVERS_MEMORY_MAPS:
+        return
+    files = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    renamed = False
+    for file in (*files, folder):
+        try:
+            sync_file(file)
+        except FileNotFoundError:
+            renamed = True
+    if renamed and folder.exists():  # The log renames a file when it is full.
+        write_out(folder)
+
+
+def sync_file(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

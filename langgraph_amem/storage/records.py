@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from ..model.errors import BackendError, EmbedderDownError
+from ..model.errors import BackendError, EmbedderDownError, NoRoomError
 from ..model.record import Namespace, Record, Ref, new_stamp
 from . import marks
 from .backend import Point, Swap, Vectors, Where, joined
@@ -29,6 +30,29 @@ def embedding_later() -> Iterator[None]:
         yield
     finally:
         _embedding_later.reset(token)
+
+
+@dataclass
+class _Erasure:
+    is_refused: bool = False  # Some of its writes found no room.
+
+
+_erasure: ContextVar[_Erasure | None] = ContextVar("amem_erasure", default=None)
+
+
+@contextmanager
+def erasing() -> Iterator[None]:
+    """Inside, notes are buried and their traces cleared, even where only deleting is allowed.
+
+    A note whose tombstone finds no room is deleted. Other notes then stay as they are, until the
+    tombstone can be written and its job clears them.
+    """
+    token = _erasure.set(_Erasure())
+    try:
+        with embedding_later():  # An erasure must succeed while the embedder is down.
+            yield
+    finally:
+        _erasure.reset(token)
 
 
 class RecordUpdate(NamedTuple):
@@ -126,14 +150,33 @@ class Records(Reader):
                 version = stored[id_].payload["version"] if id_ in stored else None
                 results[id_] = new
                 swaps.append(Swap(point_of(new, vectors), version))
-            won = self.backend.swap(swaps) if swaps else []
+            won = self._swap(swaps) if swaps else []
             lost = [id_ for id_, ok in zip(changed, won, strict=True) if not ok]
             unconfirmed = [id_ for id_ in guessed if id_ not in changed]
             waiting, guessed = {id_: waiting[id_] for id_ in (*lost, *unconfirmed)}, {}
         raise BackendError("Other writers kept changing the same key. Try again.")
 
+    def _swap(self, swaps: list[Swap]) -> list[bool]:
+        if not (erasure := _erasure.get()):
+            return self.backend.swap(swaps)
+        try:
+            return self.backend.swap(swaps, erasing=True)
+        except NoRoomError as error:
+            erasure.is_refused, refusal = True, error
+        burials = [swap for swap in swaps if swap.point.payload["kind"] == "erased"]
+        # Each gets a key of its own, as the note's may be in use again by the time there is room.
+        graves = (record_of(point) for point, _ in burials)
+        moved = [replace(r, key=f"erased-{r.stamp}") for r in graves if r.job and r.job.stale]
+        self.backend.postpone([point_of(record, {}) for record in moved], refusal)
+        for point, version in burials:
+            self.backend.delete([point.id], version=version)
+        left = {point.id for point in self.backend.read([point.id for point, _ in burials])}
+        return [point.id not in left for point, _ in swaps]
+
     def remove(self, record: Record) -> None:
-        """Drop a record's point, unless its key has been written again."""
+        """Drop a tombstone's point, unless its key has been written again."""
+        if (erasure := _erasure.get()) and erasure.is_refused:
+            return  # Its job still has traces to clear.
         ids = [point_id(record.namespace, record.key)]
         while (found := self.backend.read(ids)) and record_of(found[0]).ref == record.ref:
             self.backend.delete(ids, version=found[0].payload["version"])

@@ -1,21 +1,25 @@
 """A Qdrant server: one collection for all users, shared by any number of processes."""
 
+import json
+import logging
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import tenacity
 from qdrant_client import models
 
 from ..model import deadline
-from ..model.errors import BackendError
+from ..model.errors import BackendError, NoRoomError
 from ..model.record import Namespace, Record
 from .backend import (
     Fetched,
     Listing,
     Order,
     Point,
+    Profile,
     Search,
     Swap,
     Vectors,
@@ -27,14 +31,15 @@ from .backend import (
 )
 from .cache import Cache
 from .collection import Collection
-from .connection import Connection
-from .profile import Profile
+from .connection import Connection, ForbiddenError
 
+log = logging.getLogger("langgraph_amem")
 _REQUEST_POINTS = 64
 _REQUEST_BYTES = 8_000_000  # A quarter of Qdrant's limit leaves room for JSON's escapes.
 _REQUEST_IDS = 1_000
 _FIRST_FACET_LIMIT = 1_000
 _SETTLE_SECONDS = 8  # Replicas may differ on a point for this long.
+_MAX_NOTED = 1_000  # Postponed tombstones in the metadata. Any more are only in memory.
 
 
 class ServerBackend:
@@ -52,6 +57,8 @@ class ServerBackend:
         self.profile = self._collection.profile
         self._seen: Cache[Point] = Cache()
         self._seen_lock = threading.Lock()
+        noted = self._collection.notes_at_opening()
+        self._postponed = {i: Point(i, json.loads(payload), {}) for i, payload in noted.items()}
 
     def _call(self, method: str, **arguments: Any) -> Any:
         return self._connection.call(method, collection_name=self._collection.physical, **arguments)
@@ -119,7 +126,7 @@ class ServerBackend:
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         return {point.id: decode(point.payload["record"]) for point in self.read(ids)}
 
-    def swap(self, swaps: Sequence[Swap]) -> list[bool]:
+    def swap(self, swaps: Sequence[Swap], *, erasing: bool = False) -> list[bool]:
         self._collection.upgrade()
         won = []
         for request in _requests(swaps):
@@ -143,6 +150,12 @@ class ServerBackend:
             self._write("delete", points_selector=selector)
             self._forget(some)
 
+    def postpone(self, tombstones: Sequence[Point], refusal: NoRoomError) -> None:
+        self._postponed |= {point.id: point for point in tombstones}
+        with suppress(ForbiddenError):  # `close` tells of what was lost.
+            if tombstones and len(self._postponed) <= _MAX_NOTED:
+                self._collection.note({point.id: json.dumps(point.payload) for point in tombstones})
+
     def page(self, where: Where, limit: int, start: str | None) -> tuple[list[Point], str | None]:
         found, rest = self._call("scroll", scroll_filter=_filter(where), limit=limit, offset=start)
         return self._keep(list(map(_point, found))), None if rest is None else str(rest)
@@ -156,7 +169,11 @@ class ServerBackend:
         return self.fetch([search._replace(records=False) for search in searches]).scores
 
     def fetch(self, questions: Sequence[Search | Listing]) -> Fetched:
-        responses = self._call("query_batch_points", requests=list(map(_request, questions)))
+        requests = [
+            _listing(each) if isinstance(each, Listing) else self._search(each)
+            for each in questions
+        ]
+        responses = self._call("query_batch_points", requests=requests)
         scores: list[dict[str, float]] = []
         points: dict[str, Point] = {}
         for question, response in zip(questions, responses, strict=True):
@@ -168,6 +185,25 @@ class ServerBackend:
                     points[point.id] = point
         records = {id_: decode(point.payload["record"]) for id_, point in points.items()}
         return Fetched(scores, records, {i: p.vectors for i, p in points.items() if p.vectors})
+
+    def _search(self, search: Search) -> models.QueryRequest:
+        params = None
+        query: Any = [search.query]
+        if isinstance(search.query, dict):
+            query = _sparse(search.query)
+            if corpus := _filter(search.corpus):
+                params = models.SearchParams(idf=models.IdfCorpusParams(corpus=corpus))
+        elif search.where.namespace is None and not self._connection.is_local:
+            # Each namespace has a graph of its own, and a walk would never leave the first one.
+            params = models.SearchParams(exact=True)
+        return models.QueryRequest(
+            query=query,
+            using=search.vector,
+            filter=_filter(search.where),
+            limit=search.limit,
+            params=params,
+            with_payload=["record"] if search.records else False,
+        )
 
     def count(self, where: Where) -> int:
         return int(self._call("count", count_filter=_filter(where)).count)
@@ -195,10 +231,25 @@ class ServerBackend:
         """The server compacts by itself. Only a copy that `reindex` left could keep erased text."""
         self._collection.drop_leftovers()
 
+    def reclaim(self, stopping: threading.Event) -> None:
+        """The server does this by itself."""
+
     def sync(self) -> None:
-        """Nothing to do: every write waited for the server."""
+        """Every write waited for the server, so only the postponed tombstones are left."""
+        if points := list(self._postponed.values()):
+            with suppress(NoRoomError, ForbiddenError):
+                self.swap([Swap(point, None) for point in points])
+                for point in points:
+                    self._postponed.pop(point.id, None)
+                self._collection.note(dict.fromkeys(point.id for point in points))
 
     def close(self) -> None:
+        if self._postponed:
+            log.warning(
+                "Qdrant is over its quota, so other notes may still hold words of %d erased ones. "
+                "If api_key may manage collections, the next store that opens will clear them.",
+                len(self._postponed),
+            )
         self._connection.close()
 
 
@@ -270,31 +321,12 @@ def _order_by(order: Order, where: Where) -> models.OrderBy:
     return models.OrderBy(key=order.field, direction=direction, start_from=order.start(where))
 
 
-def _request(question: Search | Listing) -> models.QueryRequest:
-    if isinstance(question, Search):
-        return _search_request(question)
-    where, limit, order, vectors = question
+def _listing(listing: Listing) -> models.QueryRequest:
+    where, limit, order, vectors = listing
     return models.QueryRequest(
         query=models.OrderByQuery(order_by=_order_by(order, where)) if order else None,
         filter=_filter(where),
         limit=limit,
         with_payload=True,
         with_vector=vectors,
-    )
-
-
-def _search_request(search: Search) -> models.QueryRequest:
-    params = None
-    query: Any = [search.query]
-    if isinstance(search.query, dict):
-        query = _sparse(search.query)
-        if corpus := _filter(search.corpus):
-            params = models.SearchParams(idf=models.IdfCorpusParams(corpus=corpus))
-    return models.QueryRequest(
-        query=query,
-        using=search.vector,
-        filter=_filter(search.where),
-        limit=search.limit,
-        params=params,
-        with_payload=["record"] if search.records else False,
     )

@@ -1,5 +1,8 @@
-"""Setting up a Qdrant Edge shard, and translating to and from Edge's own types."""
+"""Opening and closing a Qdrant Edge shard, and translating to and from Edge's own types."""
 
+import ctypes
+import json
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +10,7 @@ from typing import Any
 
 import qdrant_edge as edge
 
+from ..model.errors import NoRoomError
 from .backend import (
     DENSE_VECTORS,
     KEYWORD_FIELDS,
@@ -17,8 +21,12 @@ from .backend import (
     Vectors,
     Where,
 )
-from .folder import Folder
+from .folder import FLUSH_RESERVE_BYTES, Folder
 
+log = logging.getLogger("langgraph_amem")
+# A flush leaves one full file of the log and the open one. Qdrant's own size for each is 32 MB.
+_LOG_OPTIONS = {"segment_capacity": 8 * 2**20, "segment_queue_len": 0, "retain_closed": 1}
+_unclosed: dict[Path, list[edge.EdgeShard]] = {}  # By folder. See `close_shard`.
 # With no permission, memory, file handles or space, nothing is wrong with the store itself.
 _OUT_OF_RESOURCES = re.compile(r"(?:os error|code:) (?:1|11|12|13|23|24|28|30|122)\b")
 
@@ -29,6 +37,8 @@ def is_from_edge(error: BaseException) -> bool:
 
 
 def load_shard(folder: Folder, generation: int) -> edge.EdgeShard:
+    for earlier in _unclosed.pop(folder.path, ()):
+        earlier.close()
     try:
         shard = edge.EdgeShard.load(str(folder.shard(generation)))
         _ensure_indexes(shard)
@@ -41,6 +51,23 @@ def load_shard(folder: Folder, generation: int) -> edge.EdgeShard:
             raise OSError(str(error)) from error
         raise folder.damaged(str(error)) from error
     return shard
+
+
+def close_shard(folder: Folder, shard: edge.EdgeShard) -> bool:
+    """Closing flushes, which on a full disk kills the process. The shard is then left open.
+
+    Its log has every write, as after a kill. It is closed when this process next opens the folder.
+    """
+    try:
+        if folder.path.exists():
+            folder.need_space(reserve=FLUSH_RESERVE_BYTES)
+    except NoRoomError as error:
+        log.warning("%s No other process can open it until this one ends.", error)
+        _unclosed.setdefault(folder.path, []).append(shard)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(shard))  # Or Python would close it at exit.
+        return False
+    shard.close()
+    return True
 
 
 def create_shard(path: Path, dims: int) -> edge.EdgeShard:
@@ -56,7 +83,9 @@ def create_shard(path: Path, dims: int) -> edge.EdgeShard:
         sparse_vectors=dict.fromkeys(SPARSE_VECTORS, sparse),
         max_search_threads=1,
     )
-    shard = edge.EdgeShard.create(str(path), config)
+    # The Python binding has no argument for the log's size, but `load` takes it from this file.
+    (path / "edge_config.json").write_text(json.dumps({"wal_options": _LOG_OPTIONS}))
+    shard = edge.EdgeShard.load(str(path), config)
     _ensure_indexes(shard)
     return shard
 

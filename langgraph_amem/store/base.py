@@ -92,7 +92,7 @@ class ItemStore(BaseStore):
 
     def sweep_ttl(self) -> int:
         """Erase expired items now, and return how many. The store also does so by itself."""
-        return self._engine.eraser.sweep()
+        return self._engine.eraser.sweep(insist=True)
 
     def close(self) -> None:
         """Stop promptly. Unfinished background work waits in the store for the next open.

@@ -6,6 +6,7 @@ last put to a key wins.
 
 import itertools
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from langgraph.store.base import (
@@ -22,6 +23,7 @@ from msgspec.structs import replace
 
 from ..model import filters, limits
 from ..model.clock import to_datetime
+from ..model.errors import NoRoomError
 from ..model.note import value_of
 from ..model.record import Namespace, Record
 from . import searching
@@ -87,9 +89,10 @@ def _read(engine: Engine, op: Op) -> Result:
 
 def _refresh(engine: Engine, record: Record) -> None:
     if record.ttl is not None:
-        engine.records.update(
-            record.namespace, record.ref, lambda old: replace(old, expires=expiry(old.ttl))
-        )
+        with suppress(NoRoomError):  # The read goes on, and the item keeps its earlier expiry.
+            engine.records.update(
+                record.namespace, record.ref, lambda old: replace(old, expires=expiry(old.ttl))
+            )
 
 
 def _fields(record: Record) -> dict[str, Any]:

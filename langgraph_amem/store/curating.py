@@ -56,7 +56,9 @@ class Curating(ItemStore):
         engine, namespace = self._engine, limits.check_namespace(namespace)
         engine.eraser.sweep(namespace)
         found = engine.records.ordered(Where(namespace, kinds=("fact",)), Order("created"))
-        return [note_of(f) for f in found if f.is_live(clock.now()) and not f.superseded_by]
+        now = clock.now()
+        current = (f for f in found if f.is_live(now) and not f.superseded_by)
+        return [note_of(f) for f in current if f.valid_until is None or f.valid_until > now]
 
     def edit_fact(self, namespace: Namespace, key: str, text: str) -> Note:
         """Replace a fact with the user's own correction, and return the new fact.

@@ -1,9 +1,12 @@
 """Which users were erased lately, so that a note written late does not bring one back."""
 
+import functools
 import hashlib
 import threading
+from contextlib import suppress
 
 from ..model import clock
+from ..model.errors import NoRoomError
 from ..model.record import Namespace
 from . import tuning
 from .ledger import Entry, Ledger
@@ -19,6 +22,7 @@ class Forgotten:
         self._ledger = ledger
         self._lock = threading.Lock()
         self._times: dict[Namespace, int] = {}
+        self._unshared: dict[str, int] = {}
 
     def add(self, prefix: Namespace) -> None:
         now, name = clock.now(), _digest(prefix)
@@ -27,8 +31,18 @@ class Forgotten:
             self._times[prefix] = now
             if len(self._times) > _REMEMBERED:
                 del self._times[next(iter(self._times))]
-        if self._ledger:
-            self._ledger.update(_key(name), lambda entry: entry | {name: now})
+            self._unshared[name] = now
+        self.share()
+
+    def share(self) -> None:
+        """Tell the other processes. On a server over its quota, that waits for a later call."""
+        with suppress(NoRoomError):
+            for name, time in self._unshared.copy().items():
+                if self._ledger:
+                    self._ledger.update(_key(name), functools.partial(_with, name, time))
+                with self._lock:
+                    if self._unshared.get(name) == time:
+                        del self._unshared[name]
 
     def here_since(self, namespace: Namespace, time: int) -> bool:
         """Whether this process erased the user after `time`. It does no I/O."""
@@ -51,6 +65,10 @@ class Forgotten:
             for key, entry in self._ledger.entries():
                 if key.startswith(_KEY) and recent(entry) != entry:
                     self._ledger.update(key, recent)
+
+
+def _with(name: str, time: int, entry: Entry) -> Entry:
+    return entry | {name: max(time, entry.get(name, 0))}
 
 
 def _prefixes(namespace: Namespace) -> list[Namespace]:

@@ -9,7 +9,7 @@ import pytest
 from langgraph.store.base import PutOp
 
 from langgraph_amem.model import large_json
-from langgraph_amem.storage import cache, edge, syncing
+from langgraph_amem.storage import cache, edge, folder
 from langgraph_amem.store.base import internals_of
 from langgraph_amem.text.passages import split
 from langgraph_amem.text.terms import MAX_TERMS, document_terms, folded, query_terms
@@ -98,7 +98,7 @@ def test_large_items_are_read_a_few_at_a_time(open_store, tmp_path):
     assert max(sum(bool(point.payload) for point in page) for page in pages) == 2
 
 
-@pytest.mark.skipif(not syncing.COVERS_MEMORY_MAPS, reason="only Linux syncs the log alone")
+@pytest.mark.skipif(not folder.COVERS_MEMORY_MAPS, reason="only Linux syncs the log alone")
 def test_the_synced_log_alone_brings_writes_back_after_a_power_cut(
     open_store, tmp_path, monkeypatch
 ):
@@ -107,7 +107,7 @@ def test_the_synced_log_alone_brings_writes_back_after_a_power_cut(
     assert store.flush()
     subprocess.run(["cp", "-R", tmp_path / "live", tmp_path / "disk"], check=True)
     shard, synced = watch(store), []
-    monkeypatch.setattr(syncing, "sync_file", synced.append)
+    monkeypatch.setattr(folder, "sync_file", synced.append)
     store.put(("files",), "kept", {"n": 1})
     store.delete(("files",), "gone")
     assert store.flush()

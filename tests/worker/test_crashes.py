@@ -40,18 +40,19 @@ def die_at_write(store, number, just_before):
             raise BackendError("dead")
         return read(*args, **kwargs)
 
-    def mortal_swap(swaps):
+    def mortal_swap(swaps, **options):
         if dead.is_set():
             raise BackendError("dead")
         if next(writes) != number:
-            return swap(swaps)
+            return swap(swaps, **options)
         just_before()
-        swap(swaps)
+        swap(swaps, **options)
         dead.set()
         raise BackendError("dead")
 
     backend.swap = mortal_swap
     backend.read = functools.partial(mortal_read, backend.read)
+    backend.fetch = functools.partial(mortal_read, backend.fetch)
     backend.records = functools.partial(mortal_read, backend.records)
     return dead
 
