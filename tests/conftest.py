@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 import uuid
 from contextlib import ExitStack
 
@@ -12,6 +14,10 @@ from tests.support.servers import QDRANT_URL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Making and closing a store syncs some hundred files, which takes several times as long on a disk.
+if os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
+    tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
 
 BACKENDS = ["embedded", "client", *(["server"] if QDRANT_URL else [])]
 
