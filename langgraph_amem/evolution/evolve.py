@@ -108,10 +108,11 @@ class Planner:
         if not (thread.wants_digest and text):
             return None
         own = {r.ref: r for r in (*thread.earlier, *thread.notes, thread.digest) if r}
-        others = (r for r in self._briefing.shown.values() if r.ref not in own)
+        views = (view for ref, view in self._briefing.views.items() if ref not in own)
+        others = " ".join(str(field) for view in views for field in view.values())
         # A digest follows the erasure of its own thread only, so it may borrow from no other.
         unsaid = set(unsaid_details(text, " ".join(map(own_words, own.values()))))
-        if unsaid and unsaid - set(unsaid_details(text, " ".join(map(own_words, others)))):
+        if unsaid and unsaid - set(unsaid_details(text, others)):
             reason = "the digest has a name or number from another thread"
             self._reject(thread.notes[-1], text, reason)
             return None

@@ -39,7 +39,7 @@ facts: what the speaker states or agrees to in "text" that will matter for month
 have, like or must avoid, identifiers, standing instructions). Most notes have none. None from \
 replies, tools, role-play, passing events or one-time requests. Read sarcasm as meant. Each has:
  quote: the shortest exact words stating it
- fact: one claim, in their words, with no earlier value ("Lives in Oslo.") and ISO dates; copy a \
+ fact: one claim, in their words, with ISO dates and no earlier value ("Lives in Oslo."); copy a \
 known fact to repeat it
  subject: 1 to 3 words; that of any fact it replaces
  about: speaker, or other, whom it then names; quoted words are not the speaker's
@@ -47,8 +47,8 @@ known fact to repeat it
  until: its last day, if temporary
  standing: true only if every future answer should heed it (allergy, diet, how to reply)
  replaces: ids of known facts or earlier new notes it makes untrue, even partly
-For each "digest_wanted", tell that thread alone, in order and within its words: the aim, what was \
-told, advised and decided, and the outcome or what is open."""
+For each "digest_wanted", tell that thread alone, in order and within its word limit: the aim, \
+what was told, advised and decided, and the outcome or what is open."""
 
 _LONG_REPLIES = """\
 Give a long turn all 45 words, about half for each side. Later questions, even "how did this go \
