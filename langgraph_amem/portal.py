@@ -11,7 +11,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import anyio
 from anyio import to_thread
 from anyio.from_thread import BlockingPortal
-from opentelemetry import trace
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -49,22 +48,6 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=run, args=(work,), name=f"amem-{name}", daemon=True)
     thread.start()
     return thread
-
-
-def start_call(name: str, work: Callable[[], T]) -> Future[T]:
-    """Run on a new thread that inherits the current span, and nothing else of the context."""
-    result: Future[T] = Future()
-    span = trace.get_current_span()
-
-    def call() -> None:
-        try:
-            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
-                result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    start_thread(name, call)
-    return result
 
 
 def in_thread(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:

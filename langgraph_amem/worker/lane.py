@@ -3,6 +3,7 @@
 import threading
 import time
 
+from ..calls import Breaker
 from ..model.record import Namespace
 from . import tuning
 
@@ -14,16 +15,15 @@ class Lane:
         self._changed = threading.Condition()
         self._waiting: dict[Namespace, float] = {}  # In order, each with the time it is ready.
         self._busy: dict[Namespace, float] = {}  # Each with the time it was taken.
-        self._failures = 0
-        self._pauses = 0
-        self._paused_until = 0.0
-        self._retry_after = 0.0  # When the service itself asked to be called again.
+        self._service = Breaker(
+            "lane", pauses=tuning.OUTAGE_PAUSE_SECONDS, tolerance=tuning.OUTAGE_FAILURES
+        )
         self._stopped = False
         self.stalled = False  # The service stayed down after a pause, and jobs still wait for it.
 
     @property
     def in_outage(self) -> bool:
-        return self._failures >= tuning.OUTAGE_FAILURES
+        return self._service.is_down
 
     @property
     def is_busy(self) -> bool:
@@ -68,8 +68,8 @@ class Lane:
 
     def _next(self, now: float) -> tuple[Namespace | None, float | None]:
         """A namespace that is ready, or else how long it is until one will be."""
-        if now < self._paused_until:
-            return None, self._paused_until - now
+        if pause := self._service.pause_left():
+            return None, pause
         if self.in_outage and self._busy:
             return None, None
         soonest = None
@@ -94,37 +94,29 @@ class Lane:
 
     def service_answered(self) -> None:
         with self._changed:
-            if self._failures:
+            if self.in_outage or self._service.pause_left():
                 self._changed.notify_all()
-            self._failures = self._pauses = 0
-            self._paused_until, self.stalled = 0.0, False
+            self._service.answered()
+            self.stalled = False
 
     def service_failed(self, *, retry_after: float = 0.0, patience: int = 1) -> None:
         """Count a failure. The lane is `stalled` if it comes after `patience` pauses."""
         with self._changed:
-            self._failures += 1
-            now = time.monotonic()
-            # Calls that were in flight together count as one, or a blip would earn a long pause.
-            if self.in_outage and now >= self._paused_until:
-                pauses = tuning.OUTAGE_PAUSE_SECONDS
-                self._paused_until = now + pauses[min(self._pauses, len(pauses) - 1)]
-                self.stalled = self._pauses >= patience
-                self._pauses += 1
-            self._retry_after = now + retry_after
-            self._paused_until = max(self._paused_until, self._retry_after)
-
-    def probe_now(self) -> None:
-        """End a pause early, to find out whether the service is back."""
-        with self._changed:
-            self._paused_until, self.stalled = min(self._paused_until, self._retry_after), False
-            self._changed.notify_all()
+            if self._service.failed(retry_after=retry_after):
+                self.stalled = self._service.pauses_taken > patience
 
     def service_unusable(self) -> None:
         """One failure is proof enough of an outage, as with a wrong key."""
         with self._changed:
-            self._failures = max(self._failures, tuning.OUTAGE_FAILURES)
-            self.service_failed()
+            self._service.failed(certain=True)
             self.stalled = True
+
+    def probe_now(self) -> None:
+        """End a pause early, to find out whether the service is back."""
+        with self._changed:
+            self._service.end_pause()
+            self.stalled = False
+            self._changed.notify_all()
 
     def stop(self) -> None:
         with self._changed:

@@ -5,11 +5,10 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from langgraph_amem import AMemError, BackendError
-from langgraph_amem.model import deadline
+from langgraph_amem import AMemError, BackendError, calls
 from langgraph_amem.model.errors import EmbedderDownError
 from langgraph_amem.model.record import Descriptors, Edit
-from langgraph_amem.storage import breaker, embedding, marks
+from langgraph_amem.storage import embedding, marks
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.storage.embedding import Embedder
 from langgraph_amem.storage.records import embedding_later
@@ -45,7 +44,7 @@ def provider():
 
 def works(embedder, seconds=None):
     try:
-        with deadline.within(seconds):
+        with calls.within(seconds):
             return embedder.query("hello").any()
     except EmbedderDownError:
         return False
@@ -57,10 +56,10 @@ def unembedded(store):
 
 def test_a_hung_embedder_leaves_time_for_the_rest_of_the_turn(provider):
     embedder, provider.fault = Embedder(provider), "hang"
-    with deadline.within(2):
+    with calls.within(2):
         with pytest.raises(EmbedderDownError, match="no answer in"):
             embedder.query("hello")
-        assert deadline.remaining() > 0
+        assert calls.remaining() > 0
 
 
 def test_a_call_without_a_deadline_is_bounded_too(provider, monkeypatch):
@@ -90,13 +89,13 @@ def test_an_embedder_that_is_too_slow_for_turns_still_serves_background_work():
     embedder = Embedder(Slow())
     assert not works(embedder, 0.1)
     wait_until(lambda: works(embedder))
-    with deadline.within(0.1), pytest.raises(EmbedderDownError, match="has not recovered"):
+    with calls.within(0.1), pytest.raises(EmbedderDownError, match="has not recovered"):
         embedder.query("hello")
 
 
 def test_stuck_threads_are_bounded(provider, monkeypatch):
-    monkeypatch.setattr(breaker, "MAX_STUCK_THREADS", 5)
-    monkeypatch.setattr(breaker, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(calls, "MAX_STUCK_THREADS", 5)
+    monkeypatch.setattr(calls, "PAUSES", (0,))
     embedder, provider.fault = Embedder(provider), "hang"
     assert not any(works(embedder, 0.02) for _ in range(30))
     wait_until(lambda: len(provider.asked) == 5)
@@ -125,7 +124,7 @@ def test_closing_releases_a_waiting_caller(provider):
 def test_a_note_is_stored_without_its_vector_and_embedded_later(open_at, provider, fault):
     store = open_at(embeddings=provider, worker=False)
     records, provider.fault = internals_of(store).reader, fault
-    with deadline.within(2):
+    with calls.within(2):
         store.remember(AL, "My locker is number 214", key="note")
     store.put(("files",), "item", {"text": "the quarterly report"})
     waiting = unembedded(store)
@@ -160,7 +159,7 @@ def test_a_bad_vector_does_not_cost_a_turn_its_note(open_store):
             return [float("nan")] * 64 if "poison" in text else super().embed_query(text)
 
     store = open_store(embeddings=Faulty(), worker=False)
-    with deadline.within(60):
+    with calls.within(60):
         store.remember(AL, "poison", key="note")
     assert [record.key for record in unembedded(store)] == ["note"]
 

@@ -18,7 +18,7 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException
 
 from langgraph_amem import AMemStore, BackendError, EmbedderMismatchError, StoreFormatError, reindex
-from langgraph_amem.model import deadline
+from langgraph_amem.calls import within
 from langgraph_amem.model.limits import MAX_INDEXED_TEXTS
 from langgraph_amem.model.record import Record
 from langgraph_amem.storage import connection
@@ -153,7 +153,7 @@ def test_a_call_with_a_deadline_gives_up_and_later_ones_do_not_wait_again(open_s
     record = Record(("files",), "key", "stamp", "item", 0, 0, 0, value="{}")
 
     def write(seconds):
-        with deadline.within(seconds), suppress(BackendError):
+        with within(seconds), suppress(BackendError):
             return backend.swap([Swap(point_of(record, {}), None)]) is not None
 
     down.set()

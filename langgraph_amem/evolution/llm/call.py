@@ -1,5 +1,6 @@
 """Asking the LLM for an answer of a given shape, within a time limit."""
 
+import contextvars
 import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,9 +13,10 @@ from langchain_core.outputs import LLMResult
 from opentelemetry import trace
 from pydantic import BaseModel
 
+from ... import calls
 from ...model.errors import closed_error
 from ...model.status import Tally
-from ...portal import run_async, start_call
+from ...portal import run_async
 from .failures import (
     AccountError,
     BadAnswerError,
@@ -177,7 +179,8 @@ class Advisor:
             "run_name": "amem.evolve",
         }
         self._tally.add(llm_calls=1)
-        call = start_call("llm", _invocation(model, prompt, config))
+        # The empty context keeps the call out of the stream and callbacks of a caller's run.
+        call = contextvars.Context().run(calls.start, "llm", _invocation(model, prompt, config))
         wait([call, self._stopped], self._timeout, FIRST_COMPLETED)
         if not call.done():
             if self._stopped.done():
@@ -207,7 +210,8 @@ def _invocation(
 
     def invoke() -> object:
         try:
-            return model.invoke(prompt, config)
+            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+                return model.invoke(prompt, config)
         except NotImplementedError:  # The model is async only.
             return run_async(ainvoke)
 
