@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
 
 def wants_llm(note: Record) -> bool:
     """Small talk in a thread does, because "yes please" may answer a question."""
-    derived = bool(note.supports)
+    derived = bool(note.supports or note.tickets)
     return note.is_note and not derived and (note.thread_id is not None or says_something(note))
 
 

@@ -21,7 +21,10 @@ class Step:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Source:
-    """An episode that a fact came from, and the user's words in it."""
+    """An episode that a fact came from, and the user's words in it.
+
+    For a lesson it is a ticket: a random key that leads nowhere, and the lesson in that ticket.
+    """
 
     key: str
     quote: str
@@ -29,14 +32,15 @@ class Source:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Note:
-    """An episode (what happened), a fact (what is true) or the digest of a thread with tool calls.
+    """An episode (what happened), a fact (what is true), a thread's digest, or a shared lesson.
 
     Attributes:
         text: What the speaker said, or the fact or digest as it was written.
         at: When it was said. For a fact that was repeated, the latest time.
         links: The keys of the notes that it is linked to.
         facts: For an episode, the keys of the facts that it states.
-        sources: For an inferred fact or a digest, the episodes that it rests on.
+        sources: For an inferred fact or a digest, the episodes that it rests on. For a lesson,
+            its tickets.
         superseded_by: For a fact that no longer holds, the key of the one that replaced it.
         standing: Whether this fact is shown whatever the query.
         valid_until: When a fact that was meant for a limited time stops holding.
@@ -46,7 +50,7 @@ class Note:
 
     key: str
     namespace: Namespace
-    kind: Literal["episode", "fact", "digest"]
+    kind: Literal["episode", "fact", "digest", "lesson"]
     text: str
     reply: str | None
     speaker: str | None
@@ -95,7 +99,7 @@ def note_of(record: Record) -> Note:
     return Note(
         key=record.key,
         namespace=record.namespace,
-        kind=record.kind if record.kind in ("fact", "digest") else "episode",
+        kind=record.kind if record.kind in ("fact", "digest", "lesson") else "episode",
         text=record.text,
         reply=record.reply,
         speaker=record.speaker,
@@ -113,7 +117,10 @@ def note_of(record: Record) -> Note:
         pinned=record.pinned,
         facts=tuple([fact.key for fact in record.facts]),
         subject=record.subject or None,
-        sources=tuple([Source(key=s.episode.key, quote=s.quote) for s in record.supports]),
+        sources=(
+            *[Source(key=s.episode.key, quote=s.quote) for s in record.supports],
+            *[Source(key=ticket.stamp, quote=ticket.text) for ticket in record.tickets],
+        ),
         superseded_by=winner.key if winner else None,
         standing=record.standing,
         valid_until=None if end is None else to_datetime(end, record.utc_offset),

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 FORMAT = 2
 AGENT = "assistant"  # What this speaker says is never a source of the user's facts.
+LEARNING = "L"  # Begins the stamp of a learning record, the only one that another namespace names.
 
 Namespace = tuple[str, ...]
 Outcome = Literal["worked", "failed", "approved", "rejected"]
@@ -106,6 +107,16 @@ class Support(Stored, frozen=True):
         return (ref.stamp for ref in (self.episode, *self.context))
 
 
+class Ticket(Stored, frozen=True):
+    """One source of a lesson, with the lesson as that ticket alone gave it."""
+
+    stamp: str  # That of its learning record, which is in the customer's namespace.
+    text: str
+    at: int
+    version: int  # Tickets that agree share it, and the highest is in force.
+    situations: tuple[str, ...] = ()
+
+
 class Rejection(Stored, frozen=True):
     """A part of the LLM's proposal that was not applied, and why."""
 
@@ -162,7 +173,7 @@ class Record(Stored, frozen=True):
     namespace: Namespace
     key: str
     stamp: str
-    kind: Literal["item", "episode", "fact", "digest", "erased", "ledger"]
+    kind: Literal["item", "episode", "fact", "digest", "lesson", "learning", "erased", "ledger"]
     created: int
     updated: int
     at: int
@@ -196,6 +207,8 @@ class Record(Stored, frozen=True):
     by_user: bool = False  # A fact that is the user's own word, though no episode supports it.
     abridged: bool = False  # A forgotten fact was cut out of it, so it yields no more facts.
     filter: str | None = None  # The filter under which it was said, as canonical JSON.
+    tickets: tuple[Ticket, ...] = ()  # A lesson's sources.
+    into: Namespace = ()  # Where a learning record's lesson goes.
 
     @property
     def ref(self) -> Ref:
@@ -203,7 +216,11 @@ class Record(Stored, frozen=True):
 
     @property
     def is_note(self) -> bool:
-        return self.kind in ("episode", "fact", "digest")
+        return self.kind in ("episode", "fact", "digest", "lesson")
+
+    @property
+    def leaves_traces(self) -> bool:
+        return self.is_note or self.kind == "learning"
 
     @property
     def description(self) -> Edit | None:
@@ -231,7 +248,7 @@ class Record(Stored, frozen=True):
         return max(support.at for support in self.supports) if self.supports else self.at
 
     def is_live(self, now: int) -> bool:
-        is_hidden = self.kind in ("erased", "ledger")
+        is_hidden = self.kind in ("learning", "erased", "ledger")
         return not is_hidden and (self.expires is None or self.expires > now)
 
     def mentions(self) -> set[str]:
@@ -247,5 +264,6 @@ class Record(Stored, frozen=True):
             *(edit.stamps() for edit in self.edits),
             *(support.stamps() for support in self.supports),
             *(rejection.seen for rejection in self.rejections),
+            (ticket.stamp for ticket in self.tickets),
         )
         return stamps - {self.stamp}

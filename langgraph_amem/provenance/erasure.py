@@ -127,10 +127,11 @@ class Eraser:
 
     def _edit_all(self, found: Iterable[Record], edit: Callable[[Record], Record]) -> None:
         """Edit these notes. If the edit erases one, clear its traces too."""
-        changes = [
-            RecordUpdate(r.namespace, r.key, lambda old: edit(old) if old and old.is_note else old)
-            for r in found
-        ]
+
+        def apply(old: Record | None) -> Record | None:
+            return edit(old) if old and old.leaves_traces else old
+
+        changes = [RecordUpdate(r.namespace, r.key, apply) for r in found]
         with embedding_later():  # An erasure must succeed while the embedder is down.
             changed = self._records.change(changes)
         for record in changed:
@@ -159,13 +160,16 @@ class Eraser:
         return len(expired)
 
     def forget(self, prefix: Namespace) -> int:
-        """No trace crosses a namespace, so dropping the points is enough."""
+        """Only lessons cross a namespace. Once they are cleared, dropping the points is enough."""
         erased: set[str] = set()
         while True:
             kinds = {p.id: p.payload["kind"] for p in self._records.points(Where(prefix=prefix))}
+            hidden = [id_ for id_, kind in kinds.items() if kind in ("learning", "erased")]
+            if hidden:
+                self.erase([(r.namespace, r.key) for r in self._records.stored(hidden).values()])
             if kinds:
                 self._records.backend.delete(list(kinds))  # A folder logs this as one entry.
-            erased.update(id_ for id_, kind in kinds.items() if kind != "erased")
+            erased.update(kinds.keys() - hidden)
             self.gate.wait(prefix)  # A job in flight may have added a fact.
             if not self._records.backend.count(Where(prefix=prefix)):
                 return len(erased)

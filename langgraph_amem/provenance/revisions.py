@@ -1,9 +1,22 @@
 """Changes to one record. Each is pure and idempotent, so a job can be replayed."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from ..model import clock
-from ..model.record import Edit, Job, Link, Plan, Record, Ref, Support, new_stamp
+from ..model.record import (
+    Descriptors,
+    Edit,
+    Job,
+    Link,
+    Plan,
+    Record,
+    Ref,
+    Support,
+    Ticket,
+    new_stamp,
+)
 
 # These caps bound a note's size, and so the cost of reading it.
 MAX_INBOUND_LINKS = 12  # Links in thread order do not count towards this.
@@ -55,6 +68,23 @@ def without_support(note: Record, stamp: str) -> Record:
     return replace(note, supports=supports) if supports and note.kind == "fact" else tombstone(note)
 
 
+def with_tickets(lesson: Record, tickets: Sequence[Ticket]) -> Record:
+    """A lesson has the words of one ticket: the first of the newest version. None erases it."""
+    if not tickets:
+        return tombstone(lesson)
+    shown = max(tickets, key=lambda ticket: ticket.version)
+    kept = tuple(t for t in tickets if t is shown or t in tickets[1 - MAX_SUPPORTS :])
+    lesson, before = replace(lesson, tickets=kept, at=max(t.at for t in kept)), lesson.tickets
+    if shown.text == lesson.text:
+        return lesson
+    if shown.version != max((ticket.version for ticket in before), default=None):
+        lesson = replace(lesson, outcome=None, comment=None)  # They were about another remedy.
+    descriptors = Descriptors(situations=shown.situations)
+    described = Edit("described", lesson.updated, 1, descriptors=descriptors)
+    # Whoever pinned it did not read these words.
+    return replace(lesson, text=shown.text, edits=(described,), pinned=False)
+
+
 def without_traces(record: Record, stamp: str) -> Record:
     """The record as if the note with this stamp had never been."""
     edits = (_cleared(edit, stamp) for edit in record.edits)
@@ -73,6 +103,8 @@ def without_traces(record: Record, stamp: str) -> Record:
         evolved=record.evolved and not undescribed,  # `evolve` may then describe it again.
         job=job,
     )
+    if record.kind == "lesson":
+        return with_tickets(cleared, [each for each in record.tickets if each.stamp != stamp])
     return without_support(cleared, stamp)
 
 
@@ -111,7 +143,7 @@ def stale_stamps(replaced: Record | None) -> tuple[str, ...]:
     if replaced is None:
         return ()
     earlier = replaced.job.stale if replaced.job else ()
-    return (*earlier, replaced.stamp) if replaced.is_note else earlier
+    return (*earlier, replaced.stamp) if replaced.leaves_traces else earlier
 
 
 def tombstone(record: Record) -> Record:

@@ -35,6 +35,11 @@ def thread(thread_id: str) -> str:
     return f"t{_digest(thread_id)}"
 
 
+def learning(stamp: str) -> str:
+    """The learning record with this stamp, which a lesson names without its namespace."""
+    return f"l{stamp[:14]}"
+
+
 def unanswered(key: str) -> str:
     """A turn that called a tool and has no reply yet, which may be resumed."""
     return f"u{_digest(key)}"
@@ -57,6 +62,8 @@ def marks_of(record: Record) -> list[str]:
     marks = [mention(stamp) for stamp in record.mentions()]
     if record.unembedded:
         marks.append(UNEMBEDDED)
+    if record.kind == "learning":
+        marks.append(learning(record.stamp))
     if record.job:
         marks.append(stage(record.job.stage))
     if record.thread_id is not None and record.kind == "episode":

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..model import clock
-from ..model.record import Namespace, Record, Ref
+from ..model.record import LEARNING, Namespace, Record, Ref
 from ..text.passages import split
 from . import marks
 from .backend import (
@@ -27,7 +27,7 @@ from .backend import (
 from .embedding import Embedder
 from .vectors import Known, known_vectors, step_texts
 
-NOTE_KINDS = ("episode", "fact", "digest")
+NOTE_KINDS = ("episode", "fact", "digest", "lesson")
 VISIBLE_KINDS = ("item", *NOTE_KINDS)
 PAGE = 256
 SHORT_KEY_CHARS = 6
@@ -147,7 +147,8 @@ class Reader:
         return map(record_of, self.points(where))
 
     def mentioning(self, namespace: Namespace, stamp: str) -> list[Record]:
-        marked = self.scan(Where(namespace, marks=((marks.mention(stamp),),)))
+        within = None if stamp.startswith(LEARNING) else namespace
+        marked = self.scan(Where(within, marks=((marks.mention(stamp),),)))
         return [
             record for record in marked if stamp in record.mentions()
         ]  # A mark is only a prefix.

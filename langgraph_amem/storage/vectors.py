@@ -76,7 +76,14 @@ def step_texts(record: Record) -> list[str]:
 
 def same_texts(old: Record, new: Record, window: int) -> bool:
     def inputs(record: Record) -> object:
-        return record.stamp, record.value, record.paths, record.deep, _described(record)
+        return (
+            record.stamp,
+            record.text,
+            record.value,
+            record.paths,
+            record.deep,
+            _described(record),
+        )
 
     return inputs(old) == inputs(new) or texts_of(old, window) == texts_of(new, window)
 

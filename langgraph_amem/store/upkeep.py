@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+import uuid
 
 from anyio import to_thread
 
@@ -34,6 +35,29 @@ class Upkeep(ItemStore):
             self._outbox.cancel(prefix)
             return self._engine.forget(prefix)
 
+    def learn(self, namespace: Namespace, thread_id: str, *, into: Namespace) -> None:
+        """Queue a lesson from a finished thread, for other users who name `into` in `shared=`.
+
+        The LLM writes the problem, what worked and what failed, and code cuts out what identifies
+        the user. The same lesson from several threads is one note, which goes when the last of
+        them is erased. `flush` waits for it.
+
+        Raises:
+            ValueError: If the store has no LLM, the thread has no turns, or `into` is `namespace`.
+
+        Example:
+            store.learn(user_namespace("al"), "ticket-1", into=("lessons",))
+        """
+        engine, namespace = self._engine, limits.check_namespace(namespace)
+        into, thread_id = limits.check_namespace(into), _checked_thread(thread_id)
+        if into[: len(namespace)] == namespace:
+            raise ValueError('into is the user\'s own namespace. Share one, such as ("lessons",).')
+        self._require_llm("learn")
+        with tracing.span("learn", namespace):
+            self._outbox.wait(_POLL_SECONDS)  # The thread's last turn may be on its way.
+            engine.jobs.lessons.request(namespace, thread_id, into)
+        engine.worker.notify(namespace, "evolve")
+
     def compact(self) -> None:
         """Rewrite the folder, so that erased text is off the disk. Other calls wait meanwhile."""
         engine = self._engine
@@ -60,11 +84,7 @@ class Upkeep(ItemStore):
             store.flush()
         """
         engine, prefix = self._engine, limits.check_prefix(namespace_prefix)
-        if engine.options.worker and engine.options.llm is None:
-            raise ValueError(
-                "evolve needs a store that was opened with llm=, or with worker=False if another "
-                "process has the LLM."
-            )
+        self._require_llm("evolve")
         return engine.intake.queue_unseen(prefix, redo=redo)
 
     def status(self) -> Status:
@@ -133,6 +153,14 @@ class Upkeep(ItemStore):
             if left <= _FLUSH_SLICE_SECONDS or await to_thread.run_sync(self._gives_up, timeout):
                 return False
 
+    def _require_llm(self, method: str) -> None:
+        options = self._engine.options
+        if options.worker and options.llm is None:
+            raise ValueError(
+                f"{method} needs a store that was opened with llm=, or with worker=False if "
+                "another process has the LLM."
+            )
+
     def _probe(self, timeout: float | None) -> None:
         """A real wait ends the pause after an outage. Polling does not, or it would flood."""
         if self._opened and (timeout is None or timeout > _POLL_SECONDS):
@@ -145,7 +173,16 @@ class Upkeep(ItemStore):
         return worker.is_stuck if timeout is None else worker.is_held_back
 
     aforget = threaded(forget)
+    alearn = threaded(learn)
     acompact = threaded(compact)
     aevolve = threaded(evolve)
     astatus = threaded(status)
     aretry_failed = threaded(retry_failed)
+
+
+def _checked_thread(thread_id: object) -> str:
+    if isinstance(thread_id, bool) or not isinstance(thread_id, str | int | uuid.UUID):
+        raise TypeError(f"thread_id must be one thread's id, not {thread_id!r:.80}.")
+    if thread_id == "":
+        raise ValueError("thread_id is empty. Pass the id of one thread.")
+    return limits.check_key(thread_id, "thread_id")

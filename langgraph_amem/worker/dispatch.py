@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
+from ..evolution import lessons
 from ..evolution.llm.call import Usage
 from ..evolution.stretch import estimate
 from ..model import clock
@@ -96,7 +97,8 @@ class Dispatcher:
         if (wait := _seconds_until(due)) > 0:
             # Another process's flush, and another thread that goes idle, wake nobody here.
             return min(wait, tuning.RECHECK_SECONDS if self._is_shared else tuning.POLL_SECONDS)
-        budget = self._budget if self._jobs.has_llm and needs_call(notes[0]) else None
+        calls = needs_call(notes[0]) or lessons.job_calls(notes[0])
+        budget = self._budget if self._jobs.has_llm and calls else None
         if budget and budget.is_spent():
             return tuning.POLL_SECONDS
         overtaken = [] if notes[0].ref == head.ref else [head]
@@ -105,6 +107,8 @@ class Dispatcher:
                 return tuning.RETRY_SECONDS[0]
             if not self._within_budget(claimed[len(overtaken) :], budget):
                 return tuning.TICK_SECONDS  # Other stretches have reserved what is left.
+        if into := notes[0].into:
+            self.lanes["evolve"].offer(into)
         self.lanes["index"].offer(namespace)  # New facts and digests have jobs of their own.
         return 0.0
 
@@ -113,7 +117,8 @@ class Dispatcher:
         usage, reservation = Usage(self._tally), None
         if budget:
             cost = estimate(notes)
-            if not (reservation := budget.reserve(cost.input_tokens + cost.output_tokens)):
+            tokens = lessons.TOKENS.get(notes[0].kind, cost.input_tokens + cost.output_tokens)
+            if not (reservation := budget.reserve(tokens)):
                 return False
         try:
             self._attempt("evolve", notes, functools.partial(self._jobs.run, usage=usage))

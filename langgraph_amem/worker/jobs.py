@@ -1,12 +1,13 @@
 """The work of one job. Every step can be replayed after a crash."""
 
+import functools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 from opentelemetry.trace import Span
 
 from .. import tracing
-from ..evolution import indexing, stretch
+from ..evolution import indexing, lessons, stretch
 from ..evolution.llm.call import Advisor, Messages, Usage
 from ..evolution.llm.structured import Answer
 from ..model import clock
@@ -28,6 +29,7 @@ class Jobs:
     ) -> None:
         self._records, self._eraser = records, eraser
         self._advisor, self._tally = advisor, tally
+        self.lessons = lessons.Lessons(records, eraser)
 
     @property
     def has_llm(self) -> bool:
@@ -43,6 +45,8 @@ class Jobs:
                     self._eraser.prepare(record, job_of(record))
             if first.kind == "erased":
                 self._eraser.finish(first, leased=True)
+            elif first.kind in lessons.KINDS:
+                self._learn(first, usage or Usage(self._tally))
             elif not first.is_live(clock.now()):
                 self._eraser.erase([(first.namespace, first.key)], if_expired=True)
             elif stage == "index":
@@ -75,6 +79,22 @@ class Jobs:
             return replace(old, job=replace(job, use_llm=consults))
 
         self._records.update(note.namespace, note.ref, advance)
+
+    def _learn(self, record: Record, usage: Usage) -> None:
+        def hand_on(job: Job) -> None:
+            self._records.update(record.namespace, record.ref, lambda old: replace(old, job=job))
+
+        job, advisor = replace(job_of(record), owner="", due=0), self._advisor
+        if job.stage == "index":  # It was started afresh.
+            hand_on(replace(job, stage="evolve"))
+        elif not job.use_llm:
+            self.lessons.confirm(record)
+        elif advisor is None:
+            hand_on(replace(job, stage="failed", queued=clock.now(), error=lessons.NEEDS_LLM))
+        else:
+            with self._records.embedding_later():
+                ask = functools.partial(advisor.ask, usage=usage)
+                self._tally.add(rejected=self.lessons.run(record, ask, advisor.guidance))
 
     def _consults(self, note: Record) -> bool:
         return self.has_llm and job_of(note).use_llm and stretch.wants_llm(note)

@@ -13,7 +13,7 @@ def _choice(default: str, *choices: str) -> Any:
     return Field(default=default, json_schema_extra={"enum": list(choices)})
 
 
-class _Lenient(BaseModel, coerce_numbers_to_str=True):
+class Lenient(BaseModel, coerce_numbers_to_str=True):
     @field_validator("*", mode="before")
     @classmethod
     def _as_meant(cls, value: object, info: ValidationInfo) -> object:
@@ -26,14 +26,14 @@ class _Lenient(BaseModel, coerce_numbers_to_str=True):
         return value
 
 
-class Description(_Lenient):
+class Description(Lenient):
     id: str = ""
     context: str = ""
     keywords: list[str] = []
     tags: list[str] = []
 
 
-class ProposedLink(_Lenient):
+class ProposedLink(Lenient):
     id: str = ""
     kind: str = _choice("related", "updates", "continues", "same")
 
@@ -43,7 +43,7 @@ class ProposedLink(_Lenient):
         return {"id": value} if isinstance(value, str) else value
 
 
-class ProposedFact(_Lenient):
+class ProposedFact(Lenient):
     quote: str = ""
     fact: str = ""
     subject: str = ""
@@ -62,12 +62,12 @@ class Card(Description):
     facts: list[ProposedFact] = []
 
 
-class Digest(_Lenient):
+class Digest(Lenient):
     id: str = ""
     text: str = ""
 
 
-class Proposal(_Lenient):
+class Proposal(Lenient):
     """How the new notes fit into the memory."""
 
     notes: list[Card] = []
@@ -82,18 +82,18 @@ class Proposal(_Lenient):
 
 
 # The two verdicts point opposite ways, so a model that says yes to everything replaces nothing.
-class ClaimVerdict(_Lenient):
+class ClaimVerdict(Lenient):
     id: str = ""
     supported: bool = False
 
 
-class PairVerdict(_Lenient):
+class PairVerdict(Lenient):
     id: str = ""
     old_still_holds: bool = True
     rest: str = ""
 
 
-class Verdicts(_Lenient):
+class Verdicts(Lenient):
     """Which claims the speaker's words support, and which old facts still hold."""
 
     claims: list[ClaimVerdict] = []
