@@ -399,6 +399,7 @@ def evolve(
         str | None, Option("--user", metavar="ID", help="One user's notes. By default, everyone's.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the cost.")] = False,
+    redo: Annotated[bool, Option("--redo", help="Also the notes that an LLM has read.")] = False,
     llm_budget: Budget = None,
     embeddings: Embeddings = None,
     collection: Collection = None,
@@ -415,7 +416,7 @@ def evolve(
     llm = chat_model(model) if model and not dry_run else None
     place, prefix = Place(store, collection, embeddings), _prefix(user)
     with place.open(embeds=not dry_run) as memory:
-        forecast = internals_of(memory).forecast(prefix)
+        forecast = internals_of(memory).forecast(prefix, redo=redo)
         expected = {"notes": forecast.notes, "estimate": forecast.total()._asdict()}
         if dry_run or not forecast.notes:
             terminal.report(expected, reports.forecast(forecast), as_json=as_json)
@@ -425,7 +426,7 @@ def evolve(
             terminal.note(f"It also finishes the store's {counted(pending, 'pending job')}.")
         if not yes:
             terminal.confirm("Go on?")
-        memory.evolve(prefix)
+        memory.evolve(prefix, redo=redo)
     with place.open_working(llm, llm_budget=llm_budget) as memory:
         tasks.drain(memory)
         done = memory.status()

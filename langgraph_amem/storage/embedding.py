@@ -79,8 +79,7 @@ class Embedder:
         if isinstance(spec, str):
             return spec
         kind = getattr(spec, "__qualname__", type(spec).__name__)
-        model = getattr(spec, "model", None) or getattr(spec, "model_name", None)
-        return f"{kind}({model})" if isinstance(model, str) else kind
+        return f"{kind}({self._model_name})" if self._model_name else kind
 
     @functools.cached_property
     def profile(self) -> Profile:
@@ -146,7 +145,22 @@ class Embedder:
     def _prefixes(self) -> tuple[str, str]:
         if self._stored:
             return self._stored.query_prefix, self._stored.passage_prefix
-        return prefixes_of(self.name) if self._is_local else ("", "")
+        return self._missing_prefixes
+
+    @property
+    def _model_name(self) -> str:
+        spec = self._spec
+        names = spec, getattr(spec, "model", None), getattr(spec, "model_name", None)
+        return next((name for name in names if name and isinstance(name, str)), "")
+
+    @functools.cached_property
+    def _missing_prefixes(self) -> tuple[str, str]:
+        """A client that embeds a query and a passage differently adds the prefixes itself."""
+        prefixes, sentence = prefixes_of(self._model_name), UNRELATED_SENTENCES[:1]
+        if self._is_local or not any(prefixes):
+            return prefixes
+        [query], [passage] = self._embed("query", sentence), self._embed("documents", sentence)
+        return prefixes if _alike(query, passage) else ("", "")
 
     @functools.cached_property
     def _identity(self) -> Profile:
@@ -157,11 +171,11 @@ class Embedder:
 
     def _measure(self) -> Profile:
         model, identity = self._model, self._identity
-        query_prefix, passage_prefix = prefixes_of(self.name) if self._is_local else ("", "")
+        query_prefix, passage_prefix = self._missing_prefixes
         passages = self._embed("documents", [passage_prefix + s for s in UNRELATED_SENTENCES])
         queries = (self._embed("query", [query_prefix + s])[0] for s in UNRELATED_SENTENCES)
         first = next(queries)
-        alike = first.shape != passages[0].shape or first @ passages[0] > 0.999
+        alike = _alike(first, passages[0])
         return replace(
             identity,
             floor=_floor(passages, passages),
@@ -240,6 +254,10 @@ class Embedder:
             raise ValueError(f"The embedder {self.name} returned a vector with NaN or infinity.")
         unit: Matrix = matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-12)
         return unit
+
+
+def _alike(query: Matrix, passage: Matrix) -> bool:
+    return query.shape != passage.shape or bool(query @ passage > 0.999)
 
 
 def _floor(these: Matrix, those: Matrix) -> float:

@@ -22,22 +22,24 @@ _INSTRUCT = "Instruct: Given a web search query, retrieve relevant passages that
 # What each family was trained to see before a query and before a passage, from its model card.
 # fastembed says which models need a prefix, but adds none.
 _PREFIXES = {
-    r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?": ("query: ", "passage: "),
-    r"nomic-ai/nomic-embed-text-.*": ("search_query: ", "search_document: "),
-    r"snowflake/snowflake-arctic-embed-(xs|s|m|m-long|l)": (_REPRESENT, ""),
-    r"baai/bge-(small|base|large)-en": (_REPRESENT, ""),
-    r"mixedbread-ai/mxbai-embed-large-v1": (_REPRESENT, ""),
-    r"google/embeddinggemma-.*": ("task: search result | query: ", "title: none | text: "),
-    r"qwen/qwen3-embedding-.*|papr-ai/papr-embed-code-.*": (f"{_INSTRUCT}\nQuery:", ""),
-    r"qdrant/stella-en-400m-v5-doc-onnx": (f"{_INSTRUCT}.\nQuery: ", ""),
+    r"e5-(small|base|large)(-v2)?": ("query: ", "passage: "),
+    r"nomic-embed-text.*": ("search_query: ", "search_document: "),
+    r"snowflake-arctic-embed(-(xs|s|m|m-long|l))?": (_REPRESENT, ""),
+    r"bge-(small|base|large)-en": (_REPRESENT, ""),
+    r"mxbai-embed-large(-v1)?": (_REPRESENT, ""),
+    r"embeddinggemma.*": ("task: search result | query: ", "title: none | text: "),
+    r"qwen3-embedding.*|papr-embed-code-.*": (f"{_INSTRUCT}\nQuery:", ""),
+    r"stella-en-400m-v5-doc-onnx": (f"{_INSTRUCT}.\nQuery: ", ""),
 }
 _loading = threading.Lock()
 
 
 def prefixes_of(name: str) -> tuple[str, str]:
-    """What goes before a query, and what goes before a passage."""
-    known = (pair for family, pair in _PREFIXES.items() if re.fullmatch(family, name.lower()))
-    return next(known, ("", ""))
+    """What goes before a query and before a passage. Hosts add an owner or a tag to a name."""
+    for family, pair in _PREFIXES.items():
+        if re.search(rf"\b({family})(:.*)?$", name.lower()):
+            return pair
+    return "", ""
 
 
 class LocalModel(Embeddings):

@@ -186,6 +186,8 @@ def test_evolve_estimates_asks_and_keeps_to_its_budget(run):
     assert run("evolve --dry-run --json")["notes"] == 3
     assert "1 LLM call " in run(EVOLVE)
     assert "no note that an LLM has not seen" in run(EVOLVE)
+    redone = run(f"{EVOLVE} --redo --user al --json")
+    assert (redone["notes"], redone["llm_calls"]) == (3, 1)
 
 
 def test_forget_names_every_namespace_before_it_asks_and_in_its_report(run):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from fastembed import TextEmbedding
 from langchain_aws import BedrockEmbeddings
+from langchain_ollama import OllamaEmbeddings
 from msgspec.structs import replace
 
 from langgraph_amem import reindex
@@ -18,6 +19,7 @@ from langgraph_amem.storage.vectors import texts_of
 from langgraph_amem.store.base import internals_of
 from langgraph_amem.text.passages import split
 from tests.support.fakes import WordEmbeddings
+from tests.support.provider_errors import Mock, Reply
 
 AL = ("memories", "al")
 CHINESE = "".join(f"第{number}天我们沿着河边散步，看见很多白色的鸟。" for number in range(45))
@@ -58,6 +60,52 @@ def test_a_new_store_adds_the_prefixes(open_store, read):
     store.remember(AL, "My locker is 214")
     store.search(AL, query="Which locker?")
     assert read[:2] == ["passage: My locker is 214", "query: Which locker?"]
+
+
+@pytest.fixture
+def ollama(monkeypatch):
+    """A loopback Ollama that embeds by counting words."""
+
+    def answer(request):
+        return Reply(200, {"embeddings": WordEmbeddings().embed_documents(request["input"])})
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    server = Mock()
+    server.answer = answer
+    yield server
+    server.stop()
+
+
+class Prefixing(OllamaEmbeddings):
+    def embed_query(self, text):
+        return super().embed_query(f"search_query: {text}")
+
+
+@pytest.mark.parametrize(
+    ("client", "model", "passage", "query"),
+    [
+        (OllamaEmbeddings, "nomic-embed-text:latest", "search_document: ", "search_query: "),
+        (OllamaEmbeddings, "someone/multilingual-e5-large:f16", "passage: ", "query: "),
+        (OllamaEmbeddings, "multilingual-e5-large-instruct", "", ""),
+        (Prefixing, "nomic-embed-text", "", "search_query: "),
+    ],
+)
+def test_a_langchain_embedder_gets_each_prefix_once(
+    open_store, ollama, client, model, passage, query
+):
+    store = open_store(embeddings=client(model=model, base_url=ollama.url), worker=False)
+    ollama.requests.clear()
+    store.remember(AL, "My locker is 214")
+    store.search(AL, query="Which locker?")
+    sent = [text for request in ollama.requests for text in request["input"]]
+    assert sent[:2] == [f"{passage}My locker is 214", f"{query}Which locker?"]
+
+
+def test_a_store_whose_langchain_embedder_got_no_prefixes_goes_on_so(open_store, ollama, tmp_path):
+    open_store(tmp_path, embeddings=WordEmbeddings()).close()
+    nomic = OllamaEmbeddings(model="nomic-embed-text", base_url=ollama.url)
+    open_store(tmp_path, embeddings=nomic, worker=False).remember(AL, "My locker is 214")
+    assert ollama.requests[-1]["input"] == ["My locker is 214"]
 
 
 def test_a_store_built_without_prefixes_or_a_window_goes_on_so_until_reindexed(
