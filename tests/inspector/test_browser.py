@@ -325,3 +325,70 @@ def test_an_empty_store_and_then_its_pending_work(quiet_store, look_at, monkeypa
     page.click("#work")
     expect(page.locator("#work .badge")).to_have_text(["1 pending", "over budget", "2 lost"])
     expect(page.locator("#jobs .notice").first).to_contain_text("budget of tokens is used up")
+
+
+def test_the_timeline_follows_the_selection_from_anywhere(quiet_store, look_at):
+    for n in range(2 * PAGE_SIZE + 20):
+        text = "My kiln cracked" if n == 3 else f"Parcel {n:03}"
+        quiet_store.remember(AL, text, key=f"k{n}", at=MAY + timedelta(days=n))
+    page = look_at(quiet_store, ns=NS, q="My kiln cracked")
+
+    def is_at(key):
+        expect(page.locator(f"#notes [data-key={key}][aria-current]")).to_be_in_viewport(ratio=0.9)
+
+    page.click("#notes [data-key=k118]")
+    page.click("#hits [data-key=k3]")
+    is_at("k3")
+    page.go_back()
+    is_at("k118")
+    page.click("#notes [data-key=k80]")  # The list is scrolled away from k118 before the click.
+    page.go_back()
+    is_at("k118")
+    page.goto(page.url.replace("k118", "k60"))
+    is_at("k60")
+    page.fill("#search", "Parcel 007")
+    page.click("#notes [data-key=k7]:has(mark)")
+    page.fill("#search", "")
+    expect(page.locator("#notes mark")).to_have_count(0)
+    is_at("k7")
+    page.fill("#search", "Parcel 11")
+    expect(page.locator("#notes mark").first).to_be_visible()
+    page.click("#hits [data-key=k3]")
+    page.get_by_text("Show it among all notes").click()
+    is_at("k3")
+    expect(page.locator("#jumped")).to_be_hidden()
+
+
+def test_rejected_proposals_are_counted_from_the_store_and_listed(quiet_store, look_at):
+    for key in "abc":
+        quiet_store.remember(AL, f"Note {key}", key=key)
+    quiet_store.remember(user_namespace("0"), "Hens")
+    reason = "The quote is not in the note."
+    rewrite(
+        quiet_store, "a", rejections=(Rejection("Owns a boat", reason), Rejection("Rich", reason))
+    )
+    page = look_at(quiet_store, work="open")
+    expect(page.locator("#jobs")).to_contain_text("notes hold 2 proposals")
+    page.click("#jobs .row.user")
+    expect(page.locator("#notes .excerpt")).to_have_text(["Note a"])
+    expect(page.locator("#notes .rejection")).to_have_text(
+        [f"Owns a boat{reason}", f"Rich{reason}"]
+    )
+
+
+def test_the_query_pane_admits_an_outage_and_agrees_with_the_verdict(open_store, look_at):
+    embeddings = WordEmbeddings()
+    store = open_store(embeddings=embeddings, worker=False)
+    store.remember(AL, "Hens lay eggs", key="hens")
+    page = look_at(store, ns=NS, q="My kiln cracked", budget=1500)
+    expect(page.locator("#tokens")).to_contain_text("of 1,500 tokens")
+    store.remember(AL, "My kiln cracked badly", key="kiln")
+    page.goto(f"{page.url}&key=kiln")
+    expect(page.locator("#verdict")).to_contain_text("Recalled for this query")
+    expect(page.locator("#block")).to_contain_text("cracked badly")
+    expect(page.locator("#query-notice")).to_be_hidden()
+
+    embeddings.embed_query = lambda text: 1 / 0
+    page.fill("#query", "Which oven broke?")
+    expect(page.locator("#query-notice")).to_contain_text(re.compile("embedder is down.*failed"))
+    expect(page.locator("#no-block")).not_to_contain_text("Nothing is relevant")

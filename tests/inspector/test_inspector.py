@@ -16,6 +16,8 @@ from langgraph_amem.model.record import Descriptors, Edit, Link, Ref
 from langgraph_amem.provenance.revisions import MAX_REVISIONS, with_edit
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.facade import ExistingStore
+from langgraph_amem.store.options import Location, Options
 from tests.support.evolvers import evolver, fact_finder
 from tests.support.fakes import WordEmbeddings
 from tests.support.inspecting import AL, MAY, NS, rewrite
@@ -153,7 +155,7 @@ def test_bad_parameters_are_explained(visitor):
         "timeline?ns=a..b": "Invalid namespace label ''",
         "timeline?ns=a&ns=b": "Give the parameter ns only once.",
         "timeline?ns=%ff": "in UTF-8",
-        "timeline?ns=a&kind=item": "kind must be one of episode, fact, digest, current, failed;",
+        "timeline?ns=a&kind=item": "kind must be one of episode, fact, digest, current, failed,",
         "timeline?ns=a&date=2025-02-30": "date must be a day such as",
         "timeline?ns=a&after=7": "after must be the cursor of a listed note",
         "graph?ns=a": "The parameter key is missing.",
@@ -253,8 +255,11 @@ def test_a_date_leads_to_that_day_in_each_note_s_own_zone(store, visitor):
     store.remember(AL, "Aloha", key="3rd", at=datetime(2025, 5, 3, 23, tzinfo=honolulu))
     store.remember(AL, "Kia ora", key="6th", at=datetime(2025, 5, 6, 1, tzinfo=auckland))
     store.remember(AL, "Hei", key="1st", at=MAY)
+    store.remember(AL, "Mahalo", key="7th", at=datetime(2025, 5, 7, 23, tzinfo=honolulu))
+    store.remember(AL, "Mōrena", key="8th", at=datetime(2025, 5, 8, 6, tzinfo=auckland))  # Earlier.
     days = {"2025-05-03": "3rd", "2025-05-05": "3rd", "2025-05-06": "6th", "2025-05-02": "1st"}
-    for day, key in {**days, "0001-01-01": "1st", "9999-12-31": "6th"}.items():
+    days |= {"2025-05-07": "7th", "2025-05-08": "8th"}
+    for day, key in {**days, "0001-01-01": "1st", "9999-12-31": "7th"}.items():
         assert visitor.get("timeline", date=day)["anchor"] == key
 
 
@@ -271,6 +276,30 @@ def test_search_ignores_accents_and_punctuation_styles_and_says_where_it_matched
     assert found("4815") == [("ticket", ["4815"])]
     [[_, pieces]] = visitor.get("timeline", q="like tromso")["notes"][0]["matches"]
     assert len("".join(pieces)) < 200
+
+
+def test_search_finds_phrases_and_metadata_of_several_words(store, visitor):
+    metadata = {"company": "Acme Corp", "deal": {"owners": ["Zoë Ray"], "id": "4815-b"}}
+    store.remember(AL, "The blue\nkiln isn't 27\" wide", key="a", metadata=metadata, at=MAY)
+    store.remember(AL, "The kiln is blue", key="b", thread_id="case 42")
+    for q in ("Acme Corp", '"acme corp"', "acme kiln", "zoe ray", '27"', "isn't"):
+        assert visitor.keys(q=q) == ["a"], q
+    for q in ('"blue kiln"', "\u201cblue  kiln\u201d", "«blue kiln»", "'blue kiln'", '"blue ki'):
+        assert visitor.keys(q=q) == ["a"], q
+    assert visitor.keys(q="blue kiln") == visitor.keys(q='""') == ["b", "a"]
+    assert visitor.keys(q="case 42") == ["b"]
+    assert [visitor.keys(q=q) for q in ('"corp acme"', "acm", "4815")] == [[]] * 3
+    [note] = visitor.get("timeline", q='"blue kiln" "acme corp"')["notes"]
+    assert [pieces[1::2] for _, pieces in note["matches"]] == [["blue\nkiln"], ["Acme Corp"]]
+
+
+def test_the_wrong_embedder_is_answered_with_the_flag(open_store, visit, tmp_path):
+    with open_store(tmp_path, embeddings=WordEmbeddings()) as store:
+        store.remember(AL, "I keep bees")
+    with ExistingStore(Location(path=tmp_path), Options(worker=False)) as store:
+        status, _, body = visit(store).send(f"/api/recall?ns={NS}&q=bees&budget=100")
+    assert status == 503
+    assert b"WordEmbeddings. Start the inspector with --embeddings FILE.py:NAME" in body
 
 
 def test_search_needs_every_word_and_stays_in_the_namespace(open_at, visit):

@@ -17,7 +17,7 @@ export function watchAddress(onChange) {
     view = read();
     render({ place: history.state });
   });
-  render({ place: history.state });
+  render({ place: history.state, reloaded: true });
 }
 
 /**

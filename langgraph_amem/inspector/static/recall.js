@@ -1,9 +1,7 @@
 // The query box, its budget, and the block with the reason for each note.
 
 import { go } from "./address.js";
-import { byId, debounced, el, fill, setValue } from "./dom.js";
-import { redraw } from "./focus.js";
-import { badge, day, noteRow, number } from "./parts.js";
+import { badge, byId, day, debounced, el, fill, noteRow, number, plural, redraw, setValue } from "./dom.js";
 
 const DEFAULT_BUDGET = 1500;
 const MAX_BUDGET = 100_000;
@@ -61,7 +59,8 @@ export function showRecall(recall, view) {
   Object.assign(byId("recall"), { hidden: !recall, ariaBusy: false });
   byId("tokens").textContent = recall ? `${number(recall.tokens)} of ${number(recall.budget)} tokens` : "";
   fill(byId("block"), recall?.text.split(/(?<=\n)/).map(blockLine)).hidden = !recall?.text;
-  byId("no-block").hidden = recall?.text !== "";
+  const why = recall?.embedder_error ? "No note shares enough words with the query, or none fits the budget." : "Nothing is relevant, or nothing fits the budget.";
+  fill(byId("no-block"), `No block. ${why}`).hidden = recall?.text !== "";
   const notes = new Map(recall?.graph.nodes.map((node) => [node.key, node]));
   redraw(byId("hits"), recall?.hits.map((hit) => hitRow(hit, notes)));
 }
@@ -75,9 +74,13 @@ function budgetOf(view) {
 
 function noticeOf(recall, view) {
   if (budgetOf(view) === null) return `The budget must be a whole number of tokens from 0 to ${number(MAX_BUDGET)}.`;
-  if (!recall || recall.read_chars === recall.query_chars) return null;
+  if (!recall) return null;
   const [all, read] = [number(recall.query_chars), number(recall.read_chars)];
-  return `The query has ${all} characters. Recall reads ${read} of them, from its start and its end, as it does for an agent.`;
+  return [
+    recall.embedder_error && `The embedder is down, so recall matched words only and may have missed notes. (${recall.embedder_error})`,
+    recall.unembedded > 0 && `Found only by their words until the embedder has read them: ${plural(recall.unembedded, "note")}.`,
+    all !== read && `The query has ${all} characters. Recall reads ${read} of them, from its start and its end, as it does for an agent.`,
+  ].filter(Boolean).join(" ");
 }
 
 /** The block's frame is dimmed. The characters stay exactly the block's. */

@@ -1,10 +1,8 @@
 // The list of a user's notes, which grows by a page as either end comes into view.
 
-import { keepPlace } from "./address.js";
+import { go, keepPlace } from "./address.js";
 import { ask, dismiss } from "./api.js";
-import { byId, debounced, el, fill, withData } from "./dom.js";
-import { redraw } from "./focus.js";
-import { badges, clock, day, empty, markSelected, noteRow } from "./parts.js";
+import { badges, byId, clock, day, debounced, el, empty, fill, markSelected, noteRow, redraw, rejection, withData } from "./dom.js";
 
 const SHOWN_TAGS = 2;
 const HEADING_PX = 32;
@@ -14,6 +12,7 @@ const TOP = { cursor: "", offset: 0 };
 const NONE = {
   current: "No fact holds now.",
   failed: "No background work has failed for this user.",
+  rejected: "No note of this user holds a rejected proposal.",
   digest: "No thread has a digest yet.",
 };
 
@@ -46,8 +45,8 @@ export class Timeline {
     for (const id of ["newer", "older", "jumped"]) byId(id).hidden = true;
   }
 
-  /** Opens at `place`, or else at the view's date, or at the note with `key`, or at the top. */
-  async load({ ns, kind, search, date }, { place, key = "" }) {
+  /** Opens at `place`, or else at a date, or at the note with `key`, or at the top. */
+  async load({ ns, kind, search }, { place, date = "", key = "" }) {
     this.#stop();
     const filter = { ns, kind, q: search.trim() };
     const page = await ask("timeline", { ...filter, ...(place ? { around: place.cursor } : { date, key }) });
@@ -59,12 +58,30 @@ export class Timeline {
 
     const anchor = page.notes.find((note) => note.key === page.anchor);
     const missed = date && anchor && !anchor.at.startsWith(date);
-    byId("jumped").textContent = missed ? `Nothing on ${day(date)}. The list is at ${day(anchor.at)}.` : "";
-    byId("jumped").hidden = !missed;
+    notify(missed && `Nothing on ${day(date)}. The list is at ${day(anchor.at)}.`);
     this.#scroller.scrollTop = 0;
     if (place) this.#restore(place);
-    else if (anchor) this.#row(anchor.key).scrollIntoView({ block: date ? "start" : "nearest" });
+    else if (anchor && date) this.#restore({ cursor: anchor.cursor, offset: HEADING_PX });
+    else if (anchor) this.#reveal(this.#row(anchor.key));
     this.#settle();
+  }
+
+  /** Brings a note into view. If the search or the filter hides it, the list stays and says so. */
+  async follow(view, key) {
+    dismiss("follow");
+    const row = this.#filter && this.#row(key);
+    if (row) {
+      if (byId("jumped").querySelector("button")) notify(null);
+      this.#reveal(row);
+      return this.#settle();
+    }
+    if (this.#filter?.q || this.#filter?.kind) {
+      const page = await ask("timeline", { ...this.#filter, key }, "follow");
+      if (!page) return;
+      const widen = el("button.cite", { onclick: () => go({ search: "", kind: "" }) }, "Show it among all notes");
+      if (!page.anchor) return notify("The selected note is not in this list.", widen);
+    }
+    await this.load(view, { key });
   }
 
   highlight(selected, recalled) {
@@ -80,7 +97,7 @@ export class Timeline {
 
   #stop() {
     this.#filter = null;
-    for (const channel of ["timeline", "newer", "older"]) dismiss(channel);
+    for (const channel of ["timeline", "follow", "newer", "older"]) dismiss(channel);
   }
 
   async #grow(end) {
@@ -116,6 +133,13 @@ export class Timeline {
     if (row) this.#scroller.scrollTop += this.#offset(row) - offset;
   }
 
+  /** Only the list scrolls. On a narrow screen, `scrollIntoView` would move the page too. */
+  #reveal(row) {
+    const [offset, room] = [this.#offset(row), this.#scroller.clientHeight - row.offsetHeight];
+    const wanted = this.#inView().includes(row) ? Math.min(offset, room) : room / 2;
+    this.#scroller.scrollTop += offset - Math.max(HEADING_PX, wanted);
+  }
+
   #paint() {
     markSelected(this.#list, this.#selected, this.#inView());
     for (const row of this.#rows()) row.classList.toggle("recalled", this.#recalled.has(row.dataset.key));
@@ -140,10 +164,15 @@ export class Timeline {
   }
 }
 
+function notify(...message) {
+  fill(byId("jumped"), message).hidden = !message[0];
+}
+
 function byDay(notes) {
   return notes.flatMap((note, position) => {
     const about = [clock(note.at), note.kind === "digest" && "thread digest", note.speaker, ...note.tags.slice(0, SHOWN_TAGS)];
     const row = noteRow(note, el("span", about.filter(Boolean).join(" · ")), badges(note));
+    row.append(...(note.rejections ?? []).map(rejection));
     const sameDay = position > 0 && day(notes[position - 1].at) === day(note.at);
     return [...(sameDay ? [] : [el("h3", day(note.at))]), withData(row, { cursor: note.cursor })];
   });

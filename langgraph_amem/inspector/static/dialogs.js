@@ -1,10 +1,61 @@
-// Pending and failed background work: a summary in the bar, and a dialog with the jobs.
+// The two dialogs: picking a user, and background work with its summary in the bar.
 
-import { go } from "./address.js";
+import { go, view } from "./address.js";
 import { ask } from "./api.js";
-import { byId, closeOnBackdrop, el, fill, withData } from "./dom.js";
-import { arrowKeys, redraw } from "./focus.js";
-import { badge, empty, fields, moment, number, plural, section } from "./parts.js";
+import { arrowKeys, badge, byId, closeOnBackdrop, debounced, el, empty, fields, fill, moment, number, plural, redraw, section, withData } from "./dom.js";
+
+// The dialog that picks a user, or another namespace that holds notes.
+
+export function watchUsers(onPick) {
+  const [dialog, search] = [byId("users-dialog"), byId("user-search")];
+  let entered = false; // Enter can be pressed before the list for the typed text has come.
+
+  function pick(ns) {
+    dialog.close();
+    onPick(ns);
+  }
+
+  function row(user) {
+    const notes = el("span.quiet", plural(user.notes, "note"));
+    const button = el("button.row.user", { onclick: () => pick(user.ns) }, el("bdi", user.name), notes);
+    return withData(button, { focus: user.ns });
+  }
+
+  async function list() {
+    const q = search.value.trim();
+    const found = await ask("users", { q }, "picker");
+    if (!found || !dialog.open || q !== search.value.trim()) return;
+    const more = found.total - found.users.length;
+    redraw(
+      byId("users"),
+      q && !found.meant && found.total > 0 && el("p.notice", `No user has exactly the id “${q}”. Choose from the list.`),
+      section("Users", found.users.filter((user) => user.is_user).map(row)),
+      section("Other namespaces", found.users.filter((user) => !user.is_user).map(row)),
+      more > 0 && empty(`${number(more)} more. Type to narrow the list.`),
+      found.total === 0 && empty("No such user has notes."),
+    );
+    if (entered && found.meant) pick(found.meant);
+    else if (entered) byId("users").querySelector(".row")?.focus();
+    entered = false;
+  }
+
+  byId("user").addEventListener("click", () => {
+    search.value = "";
+    entered = false;
+    fill(byId("users"));
+    dialog.showModal();
+    list();
+  });
+  search.addEventListener("input", debounced(list));
+  search.addEventListener("keydown", ({ key, isComposing }) => {
+    entered = key === "Enter" && !isComposing;
+    if (entered) list();
+  });
+  arrowKeys(dialog);
+  closeOnBackdrop(dialog);
+}
+
+// Pending and failed background work: a summary in the bar, and a dialog with the jobs.
 
 const POLL_MS = 5000;
 const FIRST_JOBS = 50;
@@ -19,6 +70,7 @@ export class Work {
   #dialog = byId("work-dialog");
   #wanted = { failed: FIRST_JOBS, pending: FIRST_JOBS };
   #listed = null;
+  #rejections = null;
   #onPick;
 
   constructor(onPick) {
@@ -35,7 +87,7 @@ export class Work {
     if (open === this.#dialog.open) return;
     if (!open) return this.#dialog.close();
     this.#dialog.showModal();
-    this.#listed = null;
+    this.#listed = this.#rejections = null;
     this.update();
   }
 
@@ -48,6 +100,10 @@ export class Work {
     if (!this.#dialog.open || listing === this.#listed) return;
     const work = await ask("work", this.#wanted, "jobs");
     if (!work) return;
+    this.#showJobs(work);
+    // Counting these reads the notes, so it is done once for each opening.
+    this.#rejections ??= await ask("rejections", { ns: view.ns });
+    if (!this.#rejections) return;
     this.#listed = listing;
     this.#showJobs(work);
   }
@@ -68,6 +124,7 @@ export class Work {
       warnings(status).map(([, sentence]) => el("p.notice", sentence)),
       isIdle(status) && empty("Nothing is waiting, and nothing has failed."),
       section("Last error", status.last_error && el("p.error", status.last_error)),
+      section("Rejected proposals", rejected(this.#rejections, this.#onPick)),
       section("Since this process opened the store", usage(status)),
       section("Failed, newest first", status.failed > 0 && retry, list("failed")),
       section("Pending, oldest first", list("pending")),
@@ -118,7 +175,7 @@ function jobRow(job, onPick) {
   const state = badge(STAGES[job.stage] ?? job.stage, job.stage === "failed" ? "bad" : "lit");
   const row = el(
     "button.row.job",
-    { disabled: !job.note, onclick: () => onPick(job.owner.ns, job.note.key) },
+    { disabled: !job.note, onclick: () => onPick({ ns: job.owner.ns, key: [job.note.key] }) },
     el("span.excerpt", job.note?.text ?? "Clearing the traces of an erased or replaced note"),
     el("span.meta", state, el("span", about.join(" · "))),
     job.error && el("span.error", job.error),
@@ -126,11 +183,20 @@ function jobRow(job, onPick) {
   return withData(row, { focus: JSON.stringify([job.owner.ns, job.note?.key]) });
 }
 
+function rejected(found, onPick) {
+  if (!found) return el("p.quiet", "Counting…");
+  const where = found.read_only_first ? `This user's notes and ${number(found.read_only_first)} others` : "The store's notes";
+  const row = ({ ns, name, rejected: count }) => {
+    const onclick = () => onPick({ ns, kind: "rejected", key: [] });
+    return withData(el("button.row.user", { onclick }, el("bdi", name), el("span.quiet", plural(count, "proposal"))), { focus: ns });
+  };
+  return [el("p", `${where} hold ${plural(found.total, "proposal")} of the LLM that the checks rejected.`), found.owners.map(row)];
+}
+
 function usage(status) {
   return fields([
     ["LLM calls", number(status.llm_calls)],
     ["Tokens", `${number(status.input_tokens)} in, ${number(status.output_tokens)} out`],
-    ["Rejected", `${plural(status.rejected, "part")} of proposals`],
     ["Errors", number(status.errors)],
   ]);
 }
