@@ -187,7 +187,9 @@ class Anonymiser:
             self._public.update(_key(t) for t in _TOKEN.findall(match[1])[:1] if _is_code(t))
         for match in _OWNED.finditer(text):
             name = _leading_capitals(match[1])
-            if name and _LABELS.isdisjoint(_keys(match[1])[: len(name.split()) + 1]):
+            if not name:
+                self._ordinary |= stems(match[1].split()[0])
+            elif (_PLACE | _IDENTIFIER).isdisjoint(_keys(match[1])[: len(name.split()) + 1]):
                 self._public.update(_keys(name))
         rest, done, fields = [], 0, list(_fields(text))
         for at, field in enumerate(fields):
@@ -246,8 +248,8 @@ class Anonymiser:
                 after = text[run[-1].end() : run[-1].end() + 3].lstrip("*")
                 is_heading = after.startswith(":")
                 is_signature = after[:1] in ("", "\n") and text[: run[0].start()][-1:] == "\n"
-                is_explained = self._capitalises_nouns or _starts_sentence(run[0])
-                if is_signature or not (is_heading or (len(run) == 1 and is_explained)):
+                explained = self._capitalises_nouns + _starts_sentence(run[0])
+                if is_signature or not (is_heading or len(run) <= explained):
                     yield from (_key(word[0]) for word in run if not _is_acronym(word[0]))
                 run = []
             run += [found] if found else []
@@ -261,8 +263,11 @@ class Anonymiser:
     def _add_private(self, text: str) -> None:
         text = _visible(text)
         for token in _TOKEN.findall(text):
-            words = _keys(token.partition("@")[0]) if not _SHORT_CODE.fullmatch(token) else []
-            parts = (part for word in words for part in re.findall(r"\d{4,}|\D{2,}", word))
+            words = _keys(token.partition("@")[0])
+            # An id may be made of a name, but `gift_card_1234` only says what it numbers.
+            has_name = "@" in token or _IDENTIFIER.isdisjoint(words)
+            pattern = r"\d{4,}|\D{2,}" if has_name else r"\d{4,}"
+            parts = (part for word in words for part in re.findall(pattern, word))
             self._private.update([_key(token)] if len(token) > 2 else [], parts)
         self._phrases.update(map(re.escape, re.findall(f"[{_JOINED}]{{2,}}", text)))
         if 1 < len(words := text.split()) <= 2 * _NAME_WORDS:
