@@ -1,7 +1,10 @@
 """The background call through real clients: its form, its tokens, and whose fault an error is."""
 
 import contextvars
+import email.utils
 import json
+import re
+import time
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -20,6 +23,7 @@ from tests.support.provider_errors import (
     Bedrock,
     Gemini,
     Mock,
+    Ollama,
     OpenAI,
 )
 from tests.support.workload import wait_until
@@ -61,6 +65,7 @@ def test_the_schema_is_enforced_and_every_answers_tokens_count(mock, provider):
     assert advisor.ask(PROMPT, Proposal).notes[0].tags == ["gym"]
     objects = list(objects_in(provider.enforced_schema(mock.requests[0])))
     assert len(objects) > 3
+    assert not re.search("(max|min)(Items|Length)", str(mock.requests[0]))
     for each in objects:
         assert (each["required"], each["additionalProperties"]) == ([*each["properties"]], False)
 
@@ -125,11 +130,120 @@ def test_claude_with_thinking_may_answer_in_text_where_a_tool_was_offered(mock):
     assert request["tools"]
 
 
+def retry_info(delay):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]
+    error = {**Gemini.rate_limited.body["error"], "details": details}
+    return Gemini.rate_limited._replace(body={"error": error})
+
+
+@pytest.mark.parametrize(
+    ("provider", "reply", "seconds"),
+    [
+        (Gemini(), retry_info("58s"), 58),
+        (Gemini(), retry_info("1.5s"), 1.5),
+        (Gemini(), retry_info("86400s"), 300),
+        (OpenAI(), OpenAI.rate_limited._replace(headers=[("retry-after-ms", "2500")]), 2.5),
+        (OpenAI(), OpenAI.rate_limited._replace(headers=[("retry-after", "soon")]), 0),
+        (
+            OpenAI(),
+            OpenAI.down._replace(
+                headers=[("retry-after", email.utils.formatdate(time.time() + 86_400, usegmt=True))]
+            ),
+            300,
+        ),
+    ],
+)
+def test_the_wait_that_a_provider_asks_for_is_read(mock, provider, reply, seconds):
+    mock.answer = lambda request: reply
+    with pytest.raises(failures.OutageError) as raised:
+        advisor_of(provider.client(mock.url)).ask(PROMPT, Proposal)
+    assert raised.value.retry_after == seconds
+
+
+LONG = [PROMPT[0], ("user", "A long stretch. " * 3_000)]
+
+
+@pytest.mark.parametrize(
+    ("options", "contexts"),
+    [({}, [8_192, 32_768, 32_768]), ({"num_ctx": 16_384}, [16_384, 32_768, 32_768])],
+)
+def test_ollama_gets_a_context_that_holds_the_request_and_never_shrinks(mock, options, contexts):
+    mock.answer = lambda request: Ollama().says(GOOD, request)
+    llm = Ollama().client(mock.url, temperature=0.5, **options)
+    advisor = advisor_of(llm.with_config(tags=["memory"]))
+    for prompt in (PROMPT, LONG, PROMPT):
+        assert advisor.ask(prompt, Proposal).notes
+    llm.invoke("The agent's own call")
+    *ours, agents = (request["options"] for request in mock.requests)
+    assert ours == [{"temperature": 0.5, "num_ctx": context} for context in contexts]
+    assert agents == {"temperature": 0.5, **options}
+
+
+def test_an_answer_to_a_prompt_that_lost_its_start_is_not_used(mock):
+    mock.answer = lambda request: Ollama(longest_context=8_192).says(GOOD, request)
+    with pytest.raises(failures.BadAnswerError, match="only 8,192 tokens"):
+        advisor_of(Ollama().client(mock.url)).ask(LONG, Proposal)
+
+
+def output_limits(mock):
+    found = (re.search(r"(?i)'max\w*tokens': (\d+)", str(request)) for request in mock.requests)
+    return [limit and int(limit[1]) for limit in found]
+
+
+@pytest.mark.parametrize(
+    ("provider", "options", "reply", "limits"),
+    [
+        (Bedrock(), {"converse": False}, Anthropic().says(GOOD), [8_192, 1_024]),
+        (Bedrock(), {}, Bedrock().says(GOOD), [8_192, None]),
+        (OpenAI(), {}, OpenAI().says(GOOD), [None, None]),
+        (OpenAI(), {"max_tokens": 300}, OpenAI().says(GOOD), [4_096, 300]),  # no known maximum
+        (OpenAI(), {"max_tokens": 20_000}, OpenAI().says(GOOD), [20_000, 20_000]),
+        (Gemini(), {"max_output_tokens": 300}, Gemini().says(GOOD), [8_192, 300]),
+    ],
+)
+def test_a_low_output_limit_is_raised_for_the_store_alone(mock, provider, options, reply, limits):
+    llm, mock.answer = provider.client(mock.url, **options), lambda request: reply
+    assert advisor_of(llm).ask(PROMPT, Proposal).notes
+    llm.invoke("The agent's own call")
+    assert output_limits(mock) == limits
+
+
+def test_a_model_that_refuses_the_raised_limit_keeps_its_own(mock):
+    mock.answer = lambda asked: (
+        Bedrock.invalid if "maxTokens" in str(asked) else Bedrock().says(GOOD)
+    )
+    advisor = advisor_of(Bedrock().client(mock.url))
+    assert advisor.ask(PROMPT, Proposal).notes
+    mock.requests.clear()
+    assert advisor.ask(PROMPT, Proposal).notes
+    [request] = mock.requests
+    assert Bedrock().enforced_schema(request)
+
+
 @pytest.fixture
 def open_with(open_store, mock, quick_retries):
     return lambda provider: open_store(
         llm=provider.client(mock.url), embeddings=InstantEmbeddings(32)
     )
+
+
+def test_half_a_surrogate_pair_in_any_field_fails_no_note(open_with, mock):
+    half = "locker \ud83d"
+    fact = {"quote": half, "fact": f"Has {half}", "subject": half, "replaces": [half]}
+    card = {"id": "n1", "summary": half, "tags": [half], "links": [half], "facts": [fact]}
+    stringed = {**card, "id": "n2", "tags": json.dumps([half]), "facts": json.dumps([fact])}
+    verdicts = [{"id": id_, "supported": True} for id_ in ("c1", "c2")]
+    answer = {
+        "notes": [card, stringed],
+        "digests": [{"id": "t1", "text": half}],
+        "claims": verdicts,
+    }
+    mock.answer = lambda request: OpenAI().says(json.dumps(answer))
+    store = open_with(OpenAI())
+    keys = [store.remember(AL, f"My locker is {n}", thread_id="t").key for n in (214, 215)]
+    assert store.flush()
+    assert (store.status().errors, len(store.facts(AL))) == (0, 1)
+    assert {store.get_note(AL, key).tags for key in keys} == {("locker \ufffd",)}
 
 
 def test_a_wrong_key_fails_no_note_and_shows_its_reason(open_with, mock):

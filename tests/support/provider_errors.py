@@ -53,6 +53,8 @@ class OpenAI:
     bad_accounts = (
         _openai_error(401, "invalid_request_error", "invalid_api_key", "Incorrect API key"),
         _openai_error(429, "insufficient_quota", "insufficient_quota", "You exceeded your quota"),
+        _openai_error(429, "invalid_request_error", "credit_balance_exhausted", "No credits left"),
+        _openai_error(429, "invalid_request_error", "project_spend_limit_exceeded", "At the limit"),
         _openai_error(404, "invalid_request_error", "model_not_found", "The model does not exist"),
     )
     too_long = _openai_error(400, "invalid_request_error", "context_length_exceeded", "Too many")
@@ -63,7 +65,9 @@ class OpenAI:
     def client(self, url, **options):
         from langchain_openai import ChatOpenAI
 
-        return ChatOpenAI(model="gpt-5-mini", api_key="dummy", base_url=url, max_retries=0)
+        return ChatOpenAI(
+            model="gpt-5-mini", api_key="dummy", base_url=url, max_retries=0, **options
+        )
 
     def says(self, text, *, cut_off=False):
         message = {"role": "assistant", "content": text}
@@ -141,7 +145,12 @@ class Gemini:
         from langchain_google_genai import ChatGoogleGenerativeAI
 
         return ChatGoogleGenerativeAI(
-            model="gemini-2.5-flash", api_key="dummy", base_url=url, vertexai=False, max_retries=1
+            model="gemini-2.5-flash",
+            api_key="dummy",
+            base_url=url,
+            vertexai=False,
+            max_retries=1,
+            **options,
         )
 
     def says(self, text, *, cut_off=False):
@@ -169,10 +178,10 @@ class Bedrock:
     rate_limited = _bedrock_error(429, "ThrottlingException", "Too many requests, please wait.")
     down = _bedrock_error(503, "ServiceUnavailableException", "Bedrock is unable to process it.")
 
-    def client(self, url, **options):
+    def client(self, url, model="anthropic.claude-sonnet-4-5-20250929-v1:0", *, converse=True):
         import boto3
         from botocore.config import Config
-        from langchain_aws import ChatBedrockConverse
+        from langchain_aws import ChatBedrock, ChatBedrockConverse
 
         # Both clients are made here, so that nothing looks for credentials or a region elsewhere.
         session = boto3.Session("dummy", "dummy", region_name="us-east-1")
@@ -181,8 +190,8 @@ class Bedrock:
             session.client(name, endpoint_url=url, config=config)
             for name in ("bedrock-runtime", "bedrock")
         )
-        return ChatBedrockConverse(
-            model="anthropic.claude-sonnet-4-5-20250929-v1:0",
+        return (ChatBedrockConverse if converse else ChatBedrock)(
+            model=model,
             client=runtime,
             bedrock_client=control,
             region_name="us-east-1",
@@ -200,3 +209,23 @@ class Bedrock:
     def enforced_schema(self, request):
         structure = request.get("outputConfig", {}).get("textFormat", {}).get("structure")
         return structure and json.loads(structure["jsonSchema"]["schema"])
+
+
+class Ollama:
+    """It keeps only the end of a prompt that exceeds the context, and does not say so."""
+
+    def __init__(self, longest_context=131_072):
+        self._longest_context = longest_context
+
+    def client(self, url, **options):
+        from langchain_ollama import ChatOllama
+
+        return ChatOllama(model="llama3.2", base_url=url, **options)
+
+    def says(self, text, request):
+        context = min(request["options"].get("num_ctx", 4_096), self._longest_context)
+        tokens = sum(len(message["content"]) for message in request["messages"]) // 4
+        message = {"role": "assistant", "content": text}
+        counts = {"prompt_eval_count": min(tokens, context), "eval_count": TOKENS_OUT}
+        ending = {"done": True, "done_reason": "stop"}
+        return Reply(200, {"model": "llama3.2", "message": message, **ending, **counts})

@@ -8,6 +8,8 @@ from typing import Any, get_origin
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
+from .structured import as_storable
+
 
 def _choice(default: str, *choices: str) -> Any:
     return Field(default=default, json_schema_extra={"enum": list(choices)})
@@ -22,7 +24,7 @@ class Lenient(BaseModel, coerce_numbers_to_str=True):
         if value is None or value == "":
             return field.get_default(call_default_factory=True)
         if isinstance(value, str) and get_origin(field.annotation) is list:
-            return json.loads(value) if value.lstrip().startswith("[") else [value]
+            return as_storable(json.loads(value)) if value.lstrip().startswith("[") else [value]
         return value
 
 

@@ -18,13 +18,18 @@ from ...model.errors import closed_error
 from ...model.status import Tally
 from ...portal import run_async
 from .failures import (
+    OUTPUT_TOKENS,
     AccountError,
     BadAnswerError,
     MalformedAnswerError,
     NoAnswerError,
+    RefusedNotesError,
     RefusedRequestError,
     SuspectAccountError,
+    check_read_whole,
     classified,
+    context_for,
+    with_room,
 )
 from .structured import Answer, parse, schema_of
 
@@ -72,6 +77,7 @@ class _Listener(BaseCallbackHandler):
         self._usage = usage
         self.prompt_chars = sum(len(text) for _, text in prompt)
         self.message: BaseMessage | None = None
+        self.input_tokens = 0
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         for generation in response.generations[0][:1]:
@@ -87,6 +93,7 @@ class _Listener(BaseCallbackHandler):
             return
         self.message = message
         if used := getattr(message, "usage_metadata", None):
+            self.input_tokens = used["input_tokens"]
             self._usage.add(used["input_tokens"], used["output_tokens"])
         else:
             answer = f"{message.text}{getattr(message, 'tool_calls', '')}"
@@ -109,7 +116,7 @@ class Advisor:
         self._llm = _chat_model(llm)
         self._timeout, self._callbacks, self._tally = timeout, callbacks, tally
         self._strict_options = _strict_options(self._llm)
-        self._models: dict[tuple[Form, type[BaseModel]], Runnable[Any, Any] | None] = {}
+        self._context, self._output = 0, OUTPUT_TOKENS
         self._strikes: Counter[Form] = Counter()
         self._proven: set[tuple[Form, type[BaseModel]]] = set()
         self._stopped: Future[Any] = Future()
@@ -117,11 +124,16 @@ class Advisor:
     def ask(self, messages: Messages, shape: type[Answer], usage: Usage | None = None) -> Answer:
         """Ask in the strictest form that works, and add the tokens to `usage`."""
         usage = usage or Usage(self._tally)
+        self._context = max(self._context, context_for("".join(text for _, text in messages)))
         try:
             return self._ask_in_some_form(messages, shape, usage)
-        except RefusedRequestError:
-            self._check_settings(usage)
-            raise
+        except (RefusedRequestError, RefusedNotesError) as error:
+            if isinstance(error, RefusedRequestError):
+                self._check_settings(usage)
+            if not self._refuses_output_limit(usage):
+                raise
+            self._output = 0
+            return self.ask(messages, shape, usage)
         except SuspectAccountError as error:
             self._check_settings(usage)
             kind = type(error.__cause__).__name__
@@ -131,10 +143,11 @@ class Advisor:
         self._stopped.set_result(None)
 
     def _ask_in_some_form(self, messages: Messages, shape: type[Answer], usage: Usage) -> Answer:
+        llm = with_room(self._llm, context=self._context, output=self._output)
         failed: list[Form] = []
         forms: tuple[Form, ...] = ("strict", "structured")
         for form in forms:
-            if self._strikes[form] >= _STRIKES or not (model := self._model(form, shape)):
+            if self._strikes[form] >= _STRIKES or not (model := self._model(llm, form, shape)):
                 continue
             try:
                 answer = parse(self._call(model, messages, usage), shape)
@@ -146,7 +159,7 @@ class Advisor:
                 self._proven.add((form, shape))
                 break
         else:
-            answer = parse(self._call(self._llm, messages, usage), shape)
+            answer = parse(self._call(llm, messages, usage), shape)
         self._strikes.update(failed)
         return answer
 
@@ -158,18 +171,28 @@ class Advisor:
             cause = error.__cause__
             raise AccountError(f"{type(cause).__name__}: {cause}") from cause
 
-    def _model(self, form: Form, shape: type[BaseModel]) -> "Runnable[Any, Any] | None":
+    def _refuses_output_limit(self, usage: Usage) -> bool:
+        """Whether the model's maximum is below the limit that was set for it here."""
+        roomy = with_room(self._llm, context=0, output=self._output)
+        if roomy is self._llm:
+            return False
+        try:
+            self._call(roomy, _HARMLESS, usage)
+        except (RefusedRequestError, RefusedNotesError):
+            return True
+        return False
+
+    def _model(
+        self, llm: "BaseChatModel", form: Form, shape: type[BaseModel]
+    ) -> "Runnable[Any, Any] | None":
         options = self._strict_options if form == "strict" else {}
-        if (form == "strict" and not options) or not hasattr(self._llm, "with_structured_output"):
+        if (form == "strict" and not options) or not hasattr(llm, "with_structured_output"):
             return None
-        if (form, shape) not in self._models:
+        try:
             # `include_raw` would run the call on a pool thread, which holds up the process's exit.
-            try:
-                model = self._llm.with_structured_output(schema_of(shape), **options)
-            except (NotImplementedError, ValueError):
-                model = None
-            self._models[form, shape] = model
-        return self._models[form, shape]
+            return llm.with_structured_output(schema_of(shape), **options)
+        except (NotImplementedError, ValueError):
+            return None
 
     def _call(self, model: "Runnable[Any, Any]", prompt: Messages, usage: Usage) -> object:
         """Call on a thread of its own, which is left behind if the call never returns."""
@@ -190,12 +213,13 @@ class Advisor:
         try:
             result = call.result()
         except Exception as error:
-            if listener.message is not None:  # Only the chain's parser failed, and ours may not.
-                return listener.message
-            if known := classified(error):
-                raise known from error
-            raise
+            result = listener.message  # If only the chain's parser failed, ours may not.
+            if result is None:
+                if known := classified(error):
+                    raise known from error
+                raise
         listener.heard(result)
+        check_read_whole(listener.prompt_chars, listener.input_tokens)
         return listener.message or result
 
 
@@ -222,6 +246,8 @@ def _strict_options(llm: "BaseChatModel") -> dict[str, Any]:
     """The arguments with which this client has the provider enforce a schema, if it has any."""
     structured = getattr(llm, "with_structured_output", None)
     if not structured or (getattr(llm, "profile", None) or {}).get("structured_output") is False:
+        return {}
+    if getattr(llm, "beta_use_converse_api", None) is False:  # It would only warn about `strict`.
         return {}
     parameters = inspect.signature(structured).parameters
     method = parameters.get("method")

@@ -1,12 +1,26 @@
-"""Telling whose fault a failed LLM call is: the notes', the account's or the provider's.
+"""What differs between model hosts: the room that a request gets, and what an error means.
 
-No provider package is imported, so errors are known by their class names, their HTTP status and,
-where a provider uses one status for several causes, by its documented wording.
+No provider package is imported. Clients are known by their fields, and errors by their class
+names, their HTTP status and, where one status has several causes, their documented wording.
 """
 
+import contextlib
+import email.utils
 import re
+import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+_Model = TypeVar("_Model")
+
+OUTPUT_TOKENS = 8_192  # Twice what a full stretch needs, which leaves room for reasoning.
+_COMMON_OUTPUT_TOKENS = 4_096  # For a model whose maximum its client does not know.
+_OUTPUT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
+_LEAST_CONTEXT_TOKENS = 8_192
+_BYTES_PER_TOKEN = 3  # This errs high for English, and is about right for Chinese.
+_MOST_CHARS_PER_TOKEN = 5
 
 
 class LLMError(Exception):
@@ -19,6 +33,10 @@ class BadAnswerError(LLMError):
 
 class MalformedAnswerError(BadAnswerError):
     """The answer does not have the shape that was asked for."""
+
+
+class RefusedNotesError(BadAnswerError):
+    """The provider refused the request for its content or its size."""
 
 
 class RefusedRequestError(BadAnswerError):
@@ -53,7 +71,8 @@ _MAX_RETRY_AFTER = 300.0
 
 # OpenAI reports spent credit as a 429, and Anthropic as a 400. Gemini's wrong key is a 400.
 _ACCOUNT_WORDING = re.compile(
-    r"insufficient_quota|billing_not_active|credit balance is too low|API_KEY_INVALID"
+    r"insufficient_quota|billing_not_active|credit_balance_exhausted|spend_limit_exceeded"
+    r"|usage_limit_exceeded|credit balance is too low|API_KEY_INVALID"
     r"|API key not valid|API key expired|FAILED_PRECONDITION|model identifier is invalid"
     r"|Could not resolve authentication"
 )
@@ -72,6 +91,48 @@ _NETWORK_NAMES = {
     *("ConnectionError", "TransportError", "HTTPClientError", "APIConnectionError"),
     *("ModelConnectionError", "ModelAPIError"),
 }
+
+
+def context_for(prompt: str) -> int:
+    """The context that holds a prompt and its answer. Ollama reloads a model for each new size."""
+    needed = len(prompt.encode(errors="replace")) // _BYTES_PER_TOKEN + _COMMON_OUTPUT_TOKENS
+    return max(_LEAST_CONTEXT_TOKENS, 1 << (needed - 1).bit_length())
+
+
+def with_room(llm: _Model, *, context: int, output: int) -> _Model:
+    """The model, or a copy whose limits are raised. The application's agent may use the original.
+
+    Ollama's context is 4,096 tokens by default. Unless told otherwise, Bedrock writes 1,024 tokens
+    through `ChatBedrock` and 4,096 through Converse. Elsewhere, an unset limit is the model's own.
+    """
+    if not isinstance(llm, BaseModel):
+        return llm
+    fields, raised = vars(llm), dict[str, object]()
+    if "bound" in fields:  # It came from `bind`, `with_config` or `with_retry`.
+        roomy = with_room(fields["bound"], context=context, output=output)
+        return llm if roomy is fields["bound"] else llm.model_copy(update={"bound": roomy})
+    if "num_ctx" in fields and (fields["num_ctx"] or 0) < context:
+        raised["num_ctx"] = context
+    most = (fields.get("profile") or {}).get("max_output_tokens") or _COMMON_OUTPUT_TOKENS
+    is_bedrock = any("Bedrock" in kind.__name__ for kind in type(llm).__mro__)
+    for name in fields.keys() & _OUTPUT_FIELDS:
+        limit = 1 if fields[name] is None and is_bedrock else fields[name]
+        if isinstance(limit, int) and 0 < limit < min(output, most):
+            raised[name] = min(output, most)
+    return llm.model_copy(update=raised) if raised else llm
+
+
+def check_read_whole(prompt_chars: int, input_tokens: int) -> None:
+    """Ollama drops the start of a prompt in silence, where the context could not be raised.
+
+    The only sign is a count that stops at the size of a context, far short of the prompt.
+    """
+    at_limit = any(abs(input_tokens - 2**power) <= 2 for power in range(11, 18))
+    if at_limit and prompt_chars > _MOST_CHARS_PER_TOKEN * input_tokens:
+        raise BadAnswerError(
+            f"the LLM read only {input_tokens:,} tokens of the request; give it a longer context, "
+            "as with OLLAMA_CONTEXT_LENGTH=32768"
+        )
 
 
 def classified(error: Exception) -> LLMError | None:
@@ -96,7 +157,7 @@ def classified(error: Exception) -> LLMError | None:
         or status in (413, 424)
         or (status in (400, 429) and _CONTENT_WORDING.search(wording))
     ):
-        return BadAnswerError(f"the LLM refused these notes, or their length ({kind})")
+        return RefusedNotesError(f"the LLM refused these notes, or their length ({kind})")
     if status in (400, 422) or "ModelInvalidRequestError" in names:
         return RefusedRequestError(f"the LLM refused the request ({kind})")
 
@@ -108,7 +169,7 @@ def classified(error: Exception) -> LLMError | None:
         outage = OutageError(told)
     else:
         return None
-    outage.retry_after = max(map(_retry_after, causes))
+    outage.retry_after = min(max(map(_retry_after, causes)), _MAX_RETRY_AFTER)
     return outage
 
 
@@ -136,5 +197,13 @@ def _status(error: BaseException) -> int | None:
 
 
 def _retry_after(error: BaseException) -> float:
-    seconds = str(_http(error)[1].get("retry-after", ""))
-    return min(float(seconds), _MAX_RETRY_AFTER) if re.fullmatch(r"\d+(\.\d+)?", seconds) else 0.0
+    """The seconds to wait, from a header or from the `RetryInfo` in Gemini's body."""
+    headers, number = _http(error)[1], r"\d+(?:\.\d+)?"
+    if re.fullmatch(number, millis := str(headers.get("retry-after-ms", ""))):
+        return float(millis) / 1_000
+    if re.fullmatch(number, after := str(headers.get("retry-after", ""))):
+        return float(after)
+    with contextlib.suppress(ValueError):
+        return max(0.0, email.utils.parsedate_to_datetime(after).timestamp() - time.time())
+    delay = re.search(rf"retryDelay\W+({number})s", str(getattr(error, "details", "")))
+    return float(delay[1]) if delay else 0.0

@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, ValidationError
 
+from ...model.limits import as_unicode
 from .failures import CUT_OFF, BadAnswerError, MalformedAnswerError
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -50,11 +51,16 @@ def parse(answer: object, shape: type[Answer]) -> Answer:
     if not isinstance(answer, dict) or answer.keys().isdisjoint(shape.model_fields):
         raise MalformedAnswerError("the LLM's answer holds no complete JSON object")
     try:
-        return shape.model_validate(answer)
+        return shape.model_validate(as_storable(answer))
     except ValidationError as error:
         path = [part for part in error.errors()[0]["loc"] if isinstance(part, str)]
         field = path[-1] if path else shape.__name__
         raise MalformedAnswerError(f"the LLM's answer has a malformed {field!r}") from None
+
+
+def as_storable(answer: object) -> Any:
+    """JSON can spell half a surrogate pair, which no store can hold."""
+    return json.loads(as_unicode(json.dumps(answer, ensure_ascii=False, default=str)))
 
 
 def _check_ending(message: BaseMessage) -> None:
