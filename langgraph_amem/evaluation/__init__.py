@@ -18,13 +18,13 @@ from ..recall.result import TokenCounter
 from ..recall.tokens import count_tokens
 from ..storage.backend import Where
 from ..storage.embedding import EmbedderSpec
-from ..storage.reader import NOTE_KINDS
 from ..store.base import internals_of
 from ..store.facade import AMemStore
 from ..testing import InstantEmbeddings
 from ..transfer.backup import Restoration
 from ..transfer.files import InputError
-from ..transfer.sources import Format, HistorySource, Reading, import_history, staged
+from ..transfer.formats import Format
+from ..transfer.sources import HistorySource, Reading, import_history, staged
 from ..transfer.staging import Progress
 from ..transfer.times import DateOrder
 from .cases import Case, CaseSource, Scoring, read_cases
@@ -147,7 +147,9 @@ def _held(source: HistorySource, reading: Reading, wanted: Namespace | None) -> 
             if isinstance(ready, Restoration):
                 ready.embedders.clear()  # This store's vectors are never used, so none can differ.
             read = ready.run(internals, dry_run=False, use_llm=False, progress=None)
-        found = internals.reader.namespaces(Where(kinds=NOTE_KINDS))
+        found = internals.reader.namespaces(
+            Where(kinds=("episode", "fact"))
+        )  # A lesson is no user's.
         if not found:
             raise ValueError("The history holds no notes. Check that it is the right source.")
         # As in an import, the history of one person is that of whoever was named.

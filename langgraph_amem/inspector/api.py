@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qs
 
 from ..agent.identity import unescaped, user_namespace
+from ..evolution.lessons import learnings_of
 from ..model import clock, limits
 from ..model.errors import EmbedderDownError
 from ..model.record import Job, Namespace, Record, Stage
@@ -167,7 +168,30 @@ def _note(store: AMemStore, params: Params) -> Json:
     record = records.get(params.namespace(), key)
     if record is None or not record.is_note:
         raise Refusal(f"There is no note {key!r:.80}. It may be erased.", HTTPStatus.NOT_FOUND)
-    return views.detail(records, record)
+    return {**views.detail(records, record), "tickets": _tickets(records, record)}
+
+
+def _tickets(records: Reader, lesson: Record) -> list[Json]:
+    """A lesson's sources, newest first. Unlike its readers, the operator may see whose they are."""
+    learnings = {each.stamp: each for each in learnings_of(records, lesson)}
+    in_force = max((ticket.version for ticket in lesson.tickets), default=0)
+    return [
+        {
+            "text": ticket.text,
+            "at": views.iso(ticket.at),
+            "corrected": ticket.version < in_force,
+            "thread": _thread(learnings[ticket.stamp]) if ticket.stamp in learnings else None,
+        }
+        for ticket in sorted(lesson.tickets, key=lambda ticket: (-ticket.version, -ticket.at))
+    ]
+
+
+def _thread(learning: Record) -> Json:
+    return {
+        "owner": _owner_of(learning.namespace)._asdict(),
+        "id": learning.thread_id,
+        "first_turn": next((turn.episode.key for turn in learning.supports), None),
+    }
 
 
 def _graph(store: AMemStore, params: Params) -> Json:
@@ -261,6 +285,7 @@ def _job(record: Record, job: Job) -> Json:
     return {
         "owner": _owner_of(record.namespace)._asdict(),
         "note": views.summary(record) if record.is_note else None,
+        "learning_from": record.thread_id if record.kind == "learning" else None,
         "stage": job.stage,
         "queued": views.iso(job.queued),
         "attempts": job.attempts,

@@ -18,6 +18,7 @@ from langgraph_amem.model.record import Descriptors, Edit, Job, Link, Rejection,
 from tests.support.evolvers import evolver
 from tests.support.fakes import WordEmbeddings
 from tests.support.inspecting import MAY, NS, rewrite
+from tests.support.lessons import learned, teacher
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 AL = user_namespace("al@example.com")
@@ -392,3 +393,19 @@ def test_the_query_pane_admits_an_outage_and_agrees_with_the_verdict(open_store,
     page.fill("#query", "Which oven broke?")
     expect(page.locator("#query-notice")).to_contain_text(re.compile("embedder is down.*failed"))
     expect(page.locator("#no-block")).not_to_contain_text("Nothing is relevant")
+
+
+def test_a_lesson_leads_to_the_tickets_that_it_came_from(open_store, look_at):
+    store = open_store(embeddings=WordEmbeddings(), llm=teacher())
+    learned(store, AL, "case 1", at=MAY)
+    learned(store, user_namespace("bo"), "case 2", replaced=True)
+    page = look_at(store, ns="lessons", kind="lesson")
+    expect(page.locator(".said")).to_contain_text("Worked: replace_router")
+    tickets = page.locator(".ticket")
+    expect(tickets.locator(".found")).to_have_text(
+        ["bo, thread case 2", "al@example.com, thread case 1"]
+    )
+    expect(tickets.last).to_contain_text(re.compile("corrected.*Worked: update_firmware"))
+    tickets.last.click()
+    expect(page.locator("#user bdi")).to_have_text("al@example.com")
+    expect(page.locator(".said")).to_have_text("My router shows E-417")

@@ -3,6 +3,7 @@
 import { encode } from "./api.js";
 
 const FIELDS = ["search", "kind", "date", "q", "budget", "pane", "work"];
+export const NEW_LIST = { search: "", kind: "", date: "", pane: "", work: "" };
 
 let render;
 let lastGesture = null;

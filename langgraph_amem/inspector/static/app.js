@@ -1,6 +1,6 @@
 // What the reader does changes the view, and each pane is then brought into line with it.
 
-import { amend, endGesture, go, view, watchAddress } from "./address.js";
+import { amend, endGesture, go, NEW_LIST, view, watchAddress } from "./address.js";
 import { ask, dismiss } from "./api.js";
 import { showNote, showVerdict } from "./detail.js";
 import { watchUsers, Work } from "./dialogs.js";
@@ -203,7 +203,6 @@ function showOwner(user) {
 
 const SHORTCUTS = { "/": "search", d: "date", q: "query", n: "detail", t: "notes", u: "user", w: "work", r: "refresh" };
 const TYPED_FIELDS = { search: "search", date: "date", query: "q", "budget-number": "budget" };
-const NEW_LIST = { search: "", kind: "", date: "", pane: "", work: "" };
 
 const graph = new Graph(pick);
 const panes = new Panes(new Timeline(), graph);

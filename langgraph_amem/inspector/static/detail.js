@@ -1,8 +1,9 @@
 // One note in full: its words, source, facts, revisions and links.
 
-import { badge, badges, byId, day, el, empty, fields, fill, mark, moment, noteRow, redraw, rejection, section, withData } from "./dom.js";
+import { go, NEW_LIST } from "./address.js";
+import { badge, badges, byId, day, el, empty, fields, fill, mark, moment, noteRow, plural, redraw, rejection, section, withData } from "./dom.js";
 
-const KINDS = { episode: "Episode", fact: "Fact", digest: "Thread digest" };
+const KINDS = { episode: "Episode", fact: "Fact", digest: "Thread digest", lesson: "Lesson" };
 const METADATA_NAMES = new Map([["message_id", "Message"]]);
 // Each name says what the listed note is to the open one.
 const LINK_NAMES = {
@@ -37,6 +38,7 @@ export function showNote(note, instead = "") {
     section("Replaces", note.replaces.map((key) => row(key))),
     section("Facts", note.facts.map((key) => row(key))),
     section(note.kind === "digest" ? "Turns that it sums up" : "Stated in", note.sources.map(source)),
+    section(`Learned from ${plural(note.tickets.length, "ticket")}`, note.tickets.map((each) => ticket(each, note))),
     section("Digest of this thread", note.digests.map((key) => row(key))),
     section("Tool steps", note.steps.map(step)),
     section("Rejected proposals", note.rejections.map(rejection)),
@@ -89,6 +91,17 @@ function descriptors(note) {
     ["Tags", note.tags.join(", ")],
     ["Matters when", note.situations.join("; ")],
   ]);
+}
+
+/** One source of a lesson. A click opens that thread in its customer's memory. */
+function ticket({ text, at, corrected, thread }, lesson) {
+  const onclick = () => go({ ...NEW_LIST, ns: thread.owner.ns, search: `"${thread.id}"`, key: [thread.first_turn].filter(Boolean) });
+  return el(
+    "button.row.ticket",
+    { disabled: !thread, onclick },
+    el("span.found", thread ? [el("bdi", thread.owner.name), ", thread ", el("bdi", thread.id)] : "A ticket that is not in this store"),
+    el("span.meta", el("span", day(at)), corrected && badge("corrected by a later ticket", "bad"), text !== lesson.text && el("q", { dir: "auto" }, text)),
+  );
 }
 
 function step({ tool, arguments: given, result, failed }) {

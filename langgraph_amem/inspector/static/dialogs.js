@@ -170,13 +170,14 @@ function showSummary(status) {
 }
 
 function jobRow(job, onPick) {
+  const chore = job.learning_from ? `Learning a lesson from the thread ${job.learning_from}` : "Clearing the traces of an erased or replaced note";
   const tries = job.attempts > 0 && plural(job.attempts, "attempt");
   const about = [job.owner.name, `since ${moment(job.queued)}`, tries].filter(Boolean);
   const state = badge(STAGES[job.stage] ?? job.stage, job.stage === "failed" ? "bad" : "lit");
   const row = el(
     "button.row.job",
     { disabled: !job.note, onclick: () => onPick({ ns: job.owner.ns, key: [job.note.key] }) },
-    el("span.excerpt", job.note?.text ?? "Clearing the traces of an erased or replaced note"),
+    el("span.excerpt", job.note?.text ?? chore),
     el("span.meta", state, el("span", about.join(" · "))),
     job.error && el("span.error", job.error),
   );

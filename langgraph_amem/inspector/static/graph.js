@@ -290,6 +290,7 @@ function graphStyle() {
     "node.label-above": { "text-valign": "top", "text-margin-y": -5 },
     "node.fact": { shape: "round-diamond", width: 22, height: 22, "background-color": colour("fact") },
     "node.digest": { shape: "round-rectangle", "background-color": colour("digest") },
+    "node.lesson": { shape: "round-triangle", width: 20, height: 20, "background-color": colour("lesson") },
     "node.superseded": { "background-color": colour("link"), color: colour("quiet") },
     "node.aside": { width: 11, height: 11, "background-opacity": 0.45, color: colour("quiet"), "font-size": 11.5 },
     "node.recalled": { "border-width": 3, "border-color": colour("lit") },

@@ -13,6 +13,7 @@ const NONE = {
   current: "No fact holds now.",
   failed: "No background work has failed for this user.",
   rejected: "No note of this user holds a rejected proposal.",
+  lesson: "There is no lesson here. Lessons are kept in a shared namespace, which is listed after the users.",
   digest: "No thread has a digest yet.",
 };
 
@@ -170,7 +171,7 @@ function notify(...message) {
 
 function byDay(notes) {
   return notes.flatMap((note, position) => {
-    const about = [clock(note.at), note.kind === "digest" && "thread digest", note.speaker, ...note.tags.slice(0, SHOWN_TAGS)];
+    const about = [clock(note.at), { digest: "thread digest", lesson: "lesson" }[note.kind], note.speaker, ...note.tags.slice(0, SHOWN_TAGS)];
     const row = noteRow(note, el("span", about.filter(Boolean).join(" · ")), badges(note));
     row.append(...(note.rejections ?? []).map(rejection));
     const sameDay = position > 0 && day(notes[position - 1].at) === day(note.at);
