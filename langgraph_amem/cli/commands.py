@@ -113,7 +113,7 @@ def recall(
             terminal.report(data, f"{why}: {answer.verdict}. {answer.detail}", as_json=as_json)
             return
         found = memory.recall(namespace, query, max_tokens=max_tokens)
-        if found.hits or next(memory.notes(namespace), None):
+        if found.hits or any(memory.notes(namespace)):
             text = reports.block(found)
         else:
             text = f"The user {user!r} has no notes. Check the id."

@@ -34,6 +34,7 @@ from ..provenance.erasure import Eraser
 from ..provenance.revisions import MAX_SUPPORTS, with_tickets, without_traces
 from ..storage import marks
 from ..storage.backend import Order, Where
+from ..storage.reader import Reader
 from ..storage.records import Records, RecordUpdate
 from ..text.anonymity import GAP, Anonymiser
 from ..text.terms import identifiers
@@ -327,7 +328,7 @@ def job_calls(record: Record) -> bool:
     return record.kind in KINDS and record.job is not None and record.job.use_llm
 
 
-def learnings_of(records: Records, lesson: Record) -> list[Record]:
+def learnings_of(records: Reader, lesson: Record) -> list[Record]:
     """The hidden records that name the namespace and the thread of each of a lesson's tickets."""
     own = tuple(marks.learning(ticket.stamp) for ticket in lesson.tickets)
     return list(records.scan(Where(kinds=("learning",), marks=(own,)))) if own else []
