@@ -3,6 +3,7 @@
 import codecs
 import functools
 import gzip
+import hashlib
 import io
 import itertools
 import json
@@ -158,6 +159,12 @@ class Document:
 
     def text(self) -> str:
         return "\n".join(line for _, line in self.lines())
+
+    def checksum(self) -> bytes:
+        checksum = hashlib.blake2b()
+        for _, line in self.lines():
+            checksum.update(line.encode("utf-8", "surrogatepass"))
+        return checksum.digest()
 
     def json_values(self) -> Iterator[tuple[str, Any]]:
         """Each top-level value with its place. JSON Lines are read one at a time."""

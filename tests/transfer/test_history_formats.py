@@ -189,10 +189,12 @@ PORTAL = {
     [
         (manifest(*CLAUDE_PARTS) | CLAUDE_PARTS, 3),
         (CLAUDE_PARTS, 2),
+        (CLAUDE_PARTS | {"conversations.json": [claude({"text": "One"}, uuid="1")]}, 3),
         (PORTAL, 4),
+        ({name: content for name, content in PORTAL.items() if name.endswith(".zip")}, 2),
         ({"export.zip": zip_of(PORTAL)}, 4),
     ],
-    ids=["claude", "claude without its manifest", "portal", "portal zipped again"],
+    ids=["claude", "no manifest", "also unpacked", "portal", "its zips alone", "zipped again"],
 )
 def test_an_export_with_zips_inside(take, container, files, others):
     notes, left_out = take(**{container: files})

@@ -19,8 +19,6 @@ _KNOWN_FORMATS = (
 )
 _TEXT_SUFFIXES = {"", ".json", ".jsonl", ".ndjson", ".txt", ".html", ".gz"}
 _CONVERSATIONS_FILE = re.compile(r"conversations([-_ ]?\d+)?\.json")
-# Claude writes conversations-000.zip, and OpenAI's privacy portal Conversations__*-0001.zip.
-_CONVERSATIONS_ZIP = re.compile(r"conversations[-_].*\.zip")
 _MANIFEST = re.compile(r"manifest-.*\.json")
 _STARTS_LIKE_JSON = re.compile(r'\{|\[\s*([\[{"\]]|$)')
 
@@ -32,19 +30,16 @@ def text_files(documents: Sequence[Document]) -> list[Document]:
 def unpacked(documents: Sequence[Document]) -> list[Document]:
     """The files, with each zip that holds history replaced by its contents.
 
-    Those are the zips that an app names so, or all of them if there is nothing else to read.
-    Any other zip is an attachment, or a part of an export that holds no conversations.
+    Claude writes conversations-000.zip, and OpenAI's privacy portal Conversations__*-0001.zip.
+    Any other zip is an attachment or account data, unless there is nothing else to read.
     """
-    only_zips = not text_files(documents)
-
-    def holds_history(document: Document) -> bool:
-        path = document.inner_path
-        return path.suffix == ".zip" if only_zips else bool(_CONVERSATIONS_ZIP.fullmatch(path.name))
-
+    zips = [each for each in documents if each.inner_path.suffix == ".zip"]
+    named = {each.name for each in zips if each.inner_path.name.startswith("conversations")}
+    opened = named or {each.name for each in ([] if text_files(documents) else zips)}
     return [
         each
         for document in documents
-        for each in (unpacked(document.unzipped()) if holds_history(document) else [document])
+        for each in (unpacked(document.unzipped()) if document.name in opened else [document])
     ]
 
 
@@ -132,10 +127,12 @@ def read(documents: Sequence[Document], kind: Format) -> Iterator[Found]:
     elif kind == "mem0":
         yield from mem0.read_files(used := texts)
     else:
-        is_app = kind != "messages" and len(texts) > 1 and chosen(_is_conversations)
-        yield from _messages(used := chosen(_holds_conversations) if is_app else texts)
-        if is_app:
+        used = texts
+        if kind != "messages" and len(texts) > 1 and chosen(_is_conversations):
+            # A part may be there twice, as its zip and as what was unpacked from it.
+            used = list({each.checksum(): each for each in chosen(_holds_conversations)}.values())
             yield from [LeftOut.MISSING_PART] * (len(_listed_parts(texts)) - len(used))
+        yield from _messages(used)
     yield from [LeftOut.OTHER_FILE] * (len(documents) - len(used))
 
 
