@@ -105,7 +105,8 @@ def _do_what_is_due(store: AMemStore) -> None:
     worker = store._engine.worker
     queue, stretches = worker._dispatcher.queue, worker._dispatcher.stretches
     while queue.oldest("index") or (
-        (head := queue.oldest("evolve")) and stretches.next(head).due <= clock.now()
+        (line := queue.line(USER)).head
+        and stretches.next(line.head, line.window).due <= clock.now()
     ):
         worker.notify(USER, "evolve")
         time.sleep(0.02)

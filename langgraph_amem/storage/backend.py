@@ -146,10 +146,14 @@ class Fetched(NamedTuple):
     records: dict[str, Record]  # Tombstones and expired records are among them.
     vectors: dict[str, Vectors]  # For the listings that asked for them.
 
+    def found(self, ids: Iterable[str]) -> dict[str, Record]:
+        """The records among these ids, in their order."""
+        return {id_: self.records[id_] for id_ in ids if id_ in self.records}
+
     def live(self, ids: Iterable[str]) -> dict[str, Record]:
         """The live records among these ids, in their order."""
         now = clock.now()
-        return {i: record for i in ids if (record := self.records.get(i)) and record.is_live(now)}
+        return {id_: record for id_, record in self.found(ids).items() if record.is_live(now)}
 
 
 class Backend(Protocol):
@@ -174,7 +178,10 @@ class Backend(Protocol):
     def delete(self, ids: Sequence[str], *, version: str | None = None) -> None: ...
 
     def postpone(self, tombstones: Sequence[Point], refusal: NoRoomError) -> None:
-        """Keep tombstones that there is no room for, until a later `sync`, or raise `refusal`."""
+        """Keep tombstones that there is no room for, or raise `refusal`."""
+
+    def write_postponed(self) -> None:
+        """Write those tombstones, if there is room by now."""
 
     def page(self, where: Where, limit: int, start: str | None) -> tuple[list[Point], str | None]:
         """Points in id order, and the id at which the next page starts."""
@@ -204,7 +211,7 @@ class Backend(Protocol):
         """Give back the space of deleted points if there is much, unless `stopping` is set."""
 
     def sync(self) -> None:
-        """Make what has been written or postponed survive a power cut."""
+        """Make what has been written survive a power cut."""
 
     def close(self) -> None: ...
 

@@ -249,6 +249,9 @@ class EdgeBackend:
     def postpone(self, tombstones: Sequence[Point], refusal: NoRoomError) -> None:
         raise refusal  # A disk that is this full has no room for deleting either.
 
+    def write_postponed(self) -> None:
+        """There are none."""
+
     def page(
         self, where: Where, limit: int, start: str | None, *, vectors: bool = False
     ) -> tuple[list[Point], str | None]:

@@ -15,6 +15,7 @@ from ..model.record import Record, Stage
 STANDING = "standing"  # The note is shown whatever the query.
 PINNED = "pinned"
 UNEMBEDDED = "unembedded"  # Some of its vectors are still to be made.
+FLUSHED = "flushed"  # Another process waits for its job.
 LARGE = "large"  # Reading it takes long enough to keep it out of a crowded call.
 MANY_VALUES = "values"  # The item has too many values to list, so it passes every look-up.
 _MAX_VALUE_MARKS = 32
@@ -66,6 +67,8 @@ def marks_of(record: Record) -> list[str]:
         marks.append(learning(record.stamp))
     if record.job:
         marks.append(stage(record.job.stage))
+    if record.job and record.job.flushed:
+        marks.append(FLUSHED)
     if record.thread_id is not None and record.kind == "episode":
         marks.append(thread(record.thread_id))
         if record.reply is None and (record.steps or (record.job and record.job.stage == "draft")):

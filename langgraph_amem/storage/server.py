@@ -235,7 +235,9 @@ class ServerBackend:
         """The server does this by itself."""
 
     def sync(self) -> None:
-        """Every write waited for the server, so only the postponed tombstones are left."""
+        """Nothing to do: every write waited for the server."""
+
+    def write_postponed(self) -> None:
         if points := list(self._postponed.values()):
             with suppress(NoRoomError, ForbiddenError):
                 self.swap([Swap(point, None) for point in points])

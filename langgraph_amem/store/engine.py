@@ -16,12 +16,10 @@ from ..provenance.erasure import Eraser
 from ..storage.embedding import Embedder
 from ..storage.records import Records
 from ..worker import tuning
-from ..worker.budget import Budget
 from ..worker.crew import described
-from ..worker.forgotten import Forgotten
 from ..worker.intake import Intake
 from ..worker.jobs import Jobs
-from ..worker.ledger import Ledger
+from ..worker.ledger import Budget, Forgotten, Ledger
 from ..worker.worker import Worker
 from .options import Location, Options
 
@@ -54,7 +52,13 @@ class Engine:
             budget = None if options.llm_budget is None else Budget(ledger, options.llm_budget)
             self.jobs = Jobs(self.records, self.eraser, self._advisor, tally)
             self.worker = Worker(
-                self.records, self.eraser, self.jobs, tally, budget, options.evolve_after
+                self.records,
+                self.eraser,
+                self.jobs,
+                tally,
+                budget,
+                self.forgotten,
+                options.evolve_after,
             )
             self.intake = Intake(self.records, self.eraser, self.jobs, self.worker)
             threads = options.max_concurrency if self._advisor else 1
@@ -62,7 +66,6 @@ class Engine:
             self.worker.start(
                 threads if options.worker else 0,
                 minutes * 60 if minutes else tuning.SWEEP_SECONDS,
-                self.forgotten.prune,
             )
             on_failure.pop_all()
 

@@ -1,7 +1,7 @@
 """The work of one job. Every step can be replayed after a crash."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 from opentelemetry.trace import Span
@@ -11,10 +11,11 @@ from ..evolution import indexing, lessons, stretch
 from ..evolution.llm.call import Advisor, Messages, Usage
 from ..evolution.llm.structured import Answer
 from ..model import clock
-from ..model.record import Job, Record
+from ..model.record import Job, Record, Ref
 from ..model.status import Tally
 from ..provenance.erasure import Eraser
 from ..storage.records import Records
+from . import tuning
 from .queue import job_of
 from .stretches import needs_call
 
@@ -35,8 +36,8 @@ class Jobs:
     def has_llm(self) -> bool:
         return self._advisor is not None
 
-    def run(self, claimed: Sequence[Record], usage: Usage | None = None) -> None:
-        """Do the job of one record, or evolve the notes of a stretch together."""
+    def run(self, claimed: Sequence[Record], usage: Usage | None = None) -> set[Ref]:
+        """Do one job, or several together. Returns notes that are known to have left the stage."""
         first, stage = claimed[0], job_of(claimed[0]).stage
         with tracing.span(stage, first.namespace) as span:
             span.set_attributes({"amem.key": first.key, "amem.keys": [r.key for r in claimed]})
@@ -50,9 +51,10 @@ class Jobs:
             elif not first.is_live(clock.now()):
                 self._eraser.erase([(first.namespace, first.key)], if_expired=True)
             elif stage == "index":
-                self._index(first)
+                return self._index(claimed)
             else:
-                self._evolve(claimed, usage or Usage(self._tally), span)
+                return self._evolve(claimed, usage or Usage(self._tally), span)
+            return set()
 
     def settle_stated(self, fact: Record) -> None:
         indexing.settle_stated(self._records, self._eraser, fact)
@@ -60,25 +62,31 @@ class Jobs:
     def link_by_similarity(self, note: Record) -> None:
         indexing.link_by_similarity(self._records, self._eraser, note)
 
-    def _index(self, note: Record) -> None:
-        self._eraser.clear_replaced(note)
-        consult = self._consults(note)
-        if note.is_note and not indexing.index_note(
-            self._records, self._eraser, note, consult=consult
-        ):
-            return
+    def _index(self, claimed: Sequence[Record]) -> set[Ref]:
+        for record in claimed:
+            self._eraser.clear_replaced(record)
+            if record.is_note:
+                indexing.index_note(
+                    self._records, self._eraser, record, consult=self._consults(record)
+                )
+        unlinked = {r.ref for r in claimed if r.is_note and r.unembedded and not r.supports}
 
         def advance(old: Record) -> Record:
             if old.job is None or old.job.stage != "index":
                 return old
             # A note with no vector yet is linked in the next stage, which waits for the embedder.
-            consults, unlinked = self._consults(old), old.is_note and note.unembedded
-            if not (consults or unlinked or old.job.plan):
+            consults = self._consults(old)
+            if not (consults or old.ref in unlinked or old.job.plan):
                 return replace(old, job=None)
             job = Job("evolve", old.job.queued, plan=old.job.plan, flushed=old.job.flushed)
             return replace(old, job=replace(job, use_llm=consults))
 
-        self._records.update(note.namespace, note.ref, advance)
+        return self._finish(claimed, advance)
+
+    def _finish(self, notes: Sequence[Record], edit: Callable[[Record], Record]) -> set[Ref]:
+        finished = self._records.update_many(notes[0].namespace, [(n.ref, edit) for n in notes])
+        owner = job_of(notes[0]).owner
+        return {n.ref for n in finished if n and not (owner and n.job and n.job.owner == owner)}
 
     def _learn(self, record: Record, usage: Usage) -> None:
         def hand_on(job: Job) -> None:
@@ -99,12 +107,12 @@ class Jobs:
     def _consults(self, note: Record) -> bool:
         return self.has_llm and job_of(note).use_llm and stretch.wants_llm(note)
 
-    def _evolve(self, notes: Sequence[Record], usage: Usage, span: Span) -> None:
+    def _evolve(self, notes: Sequence[Record], usage: Usage, span: Span) -> set[Ref]:
         unplanned = [note for note in notes if needs_call(note)] if self._advisor else []
         if self._advisor and unplanned:
             try:
                 if not self._save_plans(unplanned, self._advisor, usage):
-                    return
+                    return set()
             finally:
                 span.set_attribute("amem.input_tokens", usage.input_tokens)
                 span.set_attribute("amem.output_tokens", usage.output_tokens)
@@ -113,7 +121,7 @@ class Jobs:
             for note in notes:
                 if not stretch.apply_plan(self._records, self._eraser, note) and not unplanned:
                     self.link_by_similarity(note)
-                self._records.update(note.namespace, note.ref, _finished)
+            return self._finish(notes, _finished)
 
     def _save_plans(self, notes: list[Record], advisor: Advisor, usage: Usage) -> bool:
         """False if a note was erased meanwhile, as its words may be anywhere in the answer."""
@@ -133,6 +141,19 @@ class Jobs:
         with records.embedding_later():
             stretch.save_plans(records, self._eraser, namespace, plans)
         return True
+
+
+def indexed_together(waiting: Sequence[Record]) -> list[Record]:
+    """The first of these jobs, and those after it that can share its requests."""
+    now, together, chars = clock.now(), [], 0
+    for record in waiting[: tuning.INDEX_BATCH]:
+        job = job_of(record)
+        chars += len(record.text) + len(record.reply or "") + len(record.value or "")
+        is_plain = record.is_live(now) and record.kind not in lessons.KINDS
+        if not is_plain or job.attempts or job.due > now or chars > tuning.INDEX_CHARS:
+            break
+        together.append(record)
+    return together or [waiting[0]]
 
 
 def _finished(old: Record) -> Record:

@@ -3,16 +3,37 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..model import clock
 from ..model.record import Job, Namespace, Record, Stage, new_stamp
-from ..storage.backend import Between, Order, Where
+from ..storage import marks
+from ..storage.backend import Between, Listing, Order, Where
 from ..storage.reader import PAGE
 from ..storage.records import Records, RecordUpdate
 from ..storage.stages import in_stage
 from . import tuning
+
+WINDOW = 96  # The oldest jobs, among which threads are put together. That is four stretches.
+_OLDEST_FIRST = Order("queued")
+
+
+def unembedded(namespace: Namespace | None = None) -> Where:
+    return Where(namespace, marks=((marks.UNEMBEDDED,),))
+
+
+def drafts(queued_before: int) -> Where:
+    return Where(marks=in_stage("draft").marks, times=(Between("queued", high=queued_before),))
+
+
+class Line(NamedTuple):
+    """What waits in one namespace."""
+
+    head: Record | None  # The oldest job that is to be evolved.
+    window: list[Record]  # The oldest jobs that are to be indexed or evolved.
+    unembedded: list[Record]  # The first record that lacks vectors, if one does.
 
 
 class Queue:
@@ -23,8 +44,28 @@ class Queue:
         self._leases = not records.backend.exclusive
 
     def oldest(self, *stages: Stage, namespace: Namespace | None = None) -> Record | None:
-        found = self._records.first(in_stage(*stages, namespace=namespace), Order("queued"))
+        found = self._records.first(in_stage(*stages, namespace=namespace), _OLDEST_FIRST)
         return found[0] if found else None
+
+    def first(self, stage: Stage, namespace: Namespace, limit: int) -> list[Record]:
+        return self._records.first(in_stage(stage, namespace=namespace), _OLDEST_FIRST, limit)
+
+    def line(self, namespace: Namespace) -> Line:
+        fetched = self._records.fetch(
+            [
+                Listing(in_stage("evolve", namespace=namespace), 1, _OLDEST_FIRST),
+                Listing(in_stage("index", "evolve", namespace=namespace), WINDOW, _OLDEST_FIRST),
+                Listing(unembedded(namespace), 1, Order("created")),
+            ]
+        )
+        # The listings are not of one instant, so a job may have ended between two of them.
+        heads, window, lacking = (list(fetched.found(ids).values()) for ids in fetched.scores)
+        head = next((r for r in heads if r.job and r.job.stage == "evolve"), None)
+        return Line(head, [record for record in window if record.job], lacking)
+
+    def exist(self, kinds: Sequence[Where]) -> list[bool]:
+        """Whether any record is of each kind, in one request."""
+        return list(map(bool, self._records.fetch([Listing(each, 1) for each in kinds]).scores))
 
     def newest(self, stage: Stage) -> Record | None:
         found = self._records.first(in_stage(stage), Order("queued", descending=True))
@@ -34,7 +75,10 @@ class Queue:
         return self._records.backend.count(in_stage(*stages))
 
     def claim(self, wanted: Sequence[Record], stage: Stage) -> list[Record]:
-        """Lease the jobs of all these records, or of none. The first is the oldest job."""
+        """Lease the jobs of these records, of which the first is the oldest.
+
+        A stretch is leased whole or not at all. Of jobs to index, the first few will do.
+        """
         if not self._leases:
             return list(wanted)
         # The owner names the claim and not the process, which may also claim a note's next stage.
@@ -45,6 +89,11 @@ class Queue:
             return _extended(replace(job, owner=owner)) if free else job
 
         claimed: list[Record] = []
+        if stage == "index":
+            won = [r for r in self.edit(wanted, take) if r.job and r.job.owner == owner]
+            claimed = [r for r, meant in zip(won, wanted, strict=False) if r.ref == meant.ref]
+            self.release(won[len(claimed) :])
+            return claimed
         for some in (wanted[:1], wanted[1:]):
             won = [r for r in self.edit(some, take) if r.job and r.job.owner == owner]
             claimed += won
@@ -59,15 +108,14 @@ class Queue:
     def release(self, claimed: Sequence[Record]) -> None:
         self._edit_own(claimed, lambda job: replace(job, owner="", due=0))
 
-    def requeue(self, stage: Stage, queued_before: int | None = None) -> list[Namespace]:
-        """Start the jobs of a stage afresh, and return the namespace of each."""
+    def requeue(self, stage: Stage, where: Where | None = None) -> list[Namespace]:
+        """Start the jobs of a stage afresh, or some of them, and return the namespace of each."""
 
         def restart(old: Record | None) -> Record | None:
             return restarted(old) if old and old.job and old.job.stage == stage else old
 
-        times = (Between("queued", high=queued_before),) if queued_before else ()
-        where = Where(marks=in_stage(stage).marks, times=times)
-        found = iter([(record.namespace, record.key) for record in self._records.scan(where)])
+        waiting = self._records.scan(where or in_stage(stage))
+        found = iter([(record.namespace, record.key) for record in waiting])
         namespaces: list[Namespace] = []
         while page := list(itertools.islice(found, PAGE)):
             changed = self._records.change([RecordUpdate(*place, restart) for place in page])

@@ -25,11 +25,10 @@ from ..storage.reader import PAGE
 from ..storage.records import Records
 from ..storage.stages import in_stage
 from . import tuning
-from .queue import Queue, job_of
+from .queue import WINDOW, Queue, job_of
 
 _WRITE_MICROS = 30 * clock.SECOND  # A write in progress has a time up to this much earlier.
 _OLDEST_FIRST = Order("queued")
-_WINDOW = 4 * STRETCH_NOTES  # The oldest jobs, among which threads are put together.
 _MAX_SCANNED = 4 * PAGE  # Notes with no thread have no mark, so they are looked for one by one.
 
 
@@ -55,19 +54,17 @@ class Stretches:
         self._fillers: Counter[Namespace] = Counter()
         self._filled_at: dict[Namespace, int] = {}
 
-    def next(self, head: Record) -> Stretch:
+    def next(self, head: Record, window: list[Record]) -> Stretch:
         """The stretch to evolve next in the namespace whose oldest job is `head`.
 
         While the head's threads are still talking, others that have gone idle may go first.
         """
         if not needs_call(head):
             return Stretch([head], job_of(head).due)
-        pending = in_stage("index", "evolve", namespace=head.namespace)
-        window = self._records.first(pending, _OLDEST_FIRST, _WINDOW)
         waiting = [head, *(note for note in window if note.ref != head.ref and needs_call(note))]
         stretches: list[Stretch] = []
         while waiting:
-            stretch = self._first_of(waiting, is_head=not stretches, is_all=len(window) < _WINDOW)
+            stretch = self._first_of(waiting, is_head=not stretches, is_all=len(window) < WINDOW)
             if any(job_of(note).stage == "index" for note in stretch.notes):
                 return stretch._replace(due=clock.after(tuning.POLL_SECONDS))  # Indexing wakes it.
             if stretch.due <= clock.now():
@@ -94,8 +91,12 @@ class Stretches:
         now, since = clock.now(), Between("queued", low=self._announced_until)
         where = dataclasses.replace(in_stage("index", "evolve"), times=(since,))
         waiting = filter(needs_call, self._records.ordered(where, _OLDEST_FIRST))
-        for last in {(note.namespace, strand(note)): note for note in waiting}.values():
-            self._queue.edit([last], lambda job: replace(job, flushed=True))
+        last: dict[Namespace, dict[object, Record]] = {}
+        for note in waiting:
+            last.setdefault(note.namespace, {})[strand(note)] = note
+        for notes in last.values():
+            unflagged = [note for note in notes.values() if not job_of(note).flushed]
+            self._queue.edit(unflagged, lambda job: replace(job, flushed=True))
         self._announced_until = now - _WRITE_MICROS
 
     @contextmanager

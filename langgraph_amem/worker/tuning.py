@@ -8,13 +8,16 @@ OUTAGE_PAUSE_SECONDS = (1, 2, 4, 8, 15, 30)
 OUTAGE_SPLIT_ATTEMPTS = 8  # After a minute, one note of the stretch may be causing the errors.
 OUTAGE_ATTEMPTS = 30  # After a quarter of an hour, a note stops blocking its namespace.
 
+INDEX_BATCH = 32  # So many notes are indexed together,
+INDEX_CHARS = 64_000  # unless they are longer than this, as other namespaces wait meanwhile.
 EMBED_BATCH = 32
 EMBED_ATTEMPTS = 3  # A text that fails this often while the embedder is up is set aside,
 EMBED_REST_SECONDS = 600.0  # and is tried again after this long.
 
 LEASE_SECONDS = 15.0  # How long a dead worker holds a job. A live one renews at a third of it.
 TICK_SECONDS = 1.0  # How often the disk is flushed, and other processes' jobs are looked for.
-RECHECK_SECONDS = 3.0  # How soon a waiting stretch notices another process's `flush`.
+QUIET_POLL_SECONDS = 8.0  # While a server has no new jobs, that interval doubles up to this.
+RECHECK_SECONDS = 300.0  # On a server, a stretch that waits is looked at again after this long.
 SLOW_JOB_SECONDS = 1.0  # A job that takes longer may be hung, so its lane gets a spare thread.
 SPARE_THREADS = 32
 

@@ -1,12 +1,15 @@
 """Starting and stopping background work, waiting for it, and the upkeep that runs on a timer."""
 
+import itertools
+import math
 import random
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 from ..model import clock
-from ..model.record import Namespace, Stage
+from ..model.record import Namespace, Record, Stage
 from ..model.status import Status, Tally
 from ..provenance.erasure import Eraser
 from ..storage import marks
@@ -14,15 +17,21 @@ from ..storage.backend import Between, Order, Where
 from ..storage.records import Records
 from ..storage.stages import PENDING, in_stage
 from . import tuning
-from .budget import Budget
 from .crew import Chore, Crew
 from .dispatch import Dispatcher, LaneName
-from .embedding import unembedded
-from .jobs import Jobs
-from .queue import job_of
+from .jobs import Jobs, indexed_together
+from .ledger import Budget, Forgotten
+from .queue import drafts, job_of, unembedded
 
-_FLUSH_POLL_SECONDS = 0.1
+_FLUSH_POLL_SECONDS = 0.1  # The first wait for another process. Each is half as long again.
+_FLUSHED = Where(marks=((marks.FLUSHED,), (marks.stage("evolve"),)))
+_RUNNABLE = Where(marks=((marks.stage("index"), marks.stage("evolve"), marks.UNEMBEDDED),))
 _UNFINISHED = Where(marks=((*map(marks.stage, PENDING), marks.UNEMBEDDED),))
+
+
+class _Work(NamedTuple):
+    exists: bool
+    is_new: bool  # The lanes did not know of all of it.
 
 
 class Worker:
@@ -33,32 +42,36 @@ class Worker:
         jobs: Jobs,
         tally: Tally,
         budget: Budget | None,
+        forgotten: Forgotten,
         evolve_after: float,
     ) -> None:
         self._records, self._eraser, self._jobs = records, eraser, jobs
-        self._tally, self._budget = tally, budget
+        self._tally, self._budget, self._forgotten = tally, budget, forgotten
         self._crew = Crew(tally)
         self._dispatcher = Dispatcher(records, jobs, self._crew, tally, budget, evolve_after)
         self._queue, self._lanes = self._dispatcher.queue, self._dispatcher.lanes
         self._runs_jobs = False
+        self._poll_seconds = self._next_poll = 0.0
 
-    def start(self, evolve_threads: int, sweep_seconds: float, prune: Callable[[], None]) -> None:
+    def start(self, evolve_threads: int, sweep_seconds: float) -> None:
         """With no threads, only the upkeep runs and jobs are left to other processes."""
-        crew, tick = self._crew, tuning.TICK_SECONDS
-        chores: list[Chore] = [(tick, self._records.backend.sync)]
+        crew, tick, backend = self._crew, tuning.TICK_SECONDS, self._records.backend
+        chores: list[Chore] = [(tick, self._sync)]
         if evolve_threads:
             self._runs_jobs = True
             self._look_for_work()
             evolvers: list[LaneName] = ["evolve"] * evolve_threads
             for name in ("index", "embed", *evolvers):
                 crew.serve(name, self._lanes[name], self._dispatcher.servers[name])
-            chores += [(tick, self._relieve), (tuning.SWEEP_SECONDS, self._adopt_old_drafts)]
-            if self._records.backend.exclusive:
-                chores.append((tick, lambda: self._look_for_work("embed")))
-            else:
-                chores.append((tick, self._look_for_work))
+            chores += [(tick, self._relieve), (tick, self._poll)]
+            if not backend.exclusive:
                 crew.repeat("leases", [(tuning.LEASE_SECONDS / 3, self._dispatcher.renew_leases)])
-        crew.repeat("expiry", [(sweep_seconds, self._sweep), (tuning.PRUNE_SECONDS, prune)])
+        slow: list[Chore] = [
+            (sweep_seconds, self._sweep),
+            (tuning.SWEEP_SECONDS, lambda: backend.reclaim(crew.stopping)),
+            (tuning.PRUNE_SECONDS, self._forgotten.prune),
+        ]
+        crew.repeat("expiry", slow)
         crew.repeat("upkeep", chores)
 
     def stop(self) -> None:
@@ -99,25 +112,36 @@ class Worker:
             lane.probe_now()
 
     def flush(self, timeout: float | None) -> bool:
-        deadline = None if timeout is None else time.monotonic() + timeout
-        crew, stretches = self._crew, self._dispatcher.stretches
+        ends = math.inf if timeout is None else time.monotonic() + timeout
+        crew, stretches, pause = self._crew, self._dispatcher.stretches, _FLUSH_POLL_SECONDS
         with stretches.flushing():
+            self._records.backend.write_postponed()
             self._requeue("draft")
-            self._look_for_work()
             self._lanes["evolve"].wake_all()
             if not (self._runs_jobs or self._records.backend.exclusive):
                 stretches.announce_flush()
             while not crew.stopping.is_set():
                 crew.went_idle.clear()
-                if not (self._queue.oldest("index", "evolve") or self._records.count(unembedded())):
-                    self._records.backend.sync()
+                if not self._look_for_work().exists:
+                    self._sync()
                     return True
-                left = _FLUSH_POLL_SECONDS if deadline is None else deadline - time.monotonic()
-                if left <= 0 or (self.is_stuck if deadline is None else self.is_held_back):
+                left = ends - time.monotonic()
+                if left <= 0 or (self.is_stuck if timeout is None else self.is_held_back):
                     break
-                crew.went_idle.wait(min(left, _FLUSH_POLL_SECONDS))
-                self._look_for_work("embed")
+                if all(lane.is_idle for lane in self._lanes.values()):
+                    crew.went_idle.wait(min(left, pause))
+                    pause = min(1.5 * pause, tuning.TICK_SECONDS)
+                else:
+                    self._wait_for_lanes(min(left, tuning.TICK_SECONDS))
         return False
+
+    def _wait_for_lanes(self, seconds: float) -> None:
+        """While this process is at work, the store need not be asked whether work is left."""
+        ends, went_idle = time.monotonic() + seconds, self._crew.went_idle
+        while went_idle.wait(ends - time.monotonic()) and time.monotonic() < ends:
+            went_idle.clear()
+            if all(lane.is_idle for lane in self._lanes.values()):
+                return
 
     @property
     def is_stuck(self) -> bool:
@@ -129,6 +153,8 @@ class Worker:
     @property
     def is_held_back(self) -> bool:
         """Whether all that is left waits for tokens, or was refused by the embedder."""
+        if not (self._budget or self._dispatcher.backlog.has_set_aside):
+            return False
         if self._queue.oldest("evolve"):
             held = self._budget and self._budget.is_spent() and not self._lanes["evolve"].is_busy
         else:
@@ -143,21 +169,55 @@ class Worker:
         A running worker would also take the application's jobs, and finish them without their LLM.
         """
         waiting = self._records.ordered(in_stage("index"), Order("queued"))
-        total = self._queue.count("index")
-        for done, record in enumerate(waiting, 1):
-            if not job_of(record).use_llm:
-                with self._dispatcher.claim([record], "index") as claimed:
-                    if claimed:
-                        self._jobs.run(claimed)
-            progress(done, max(done, total))
+        total, done = self._queue.count("index"), 0
+        for _, run in itertools.groupby(waiting, lambda r: (r.namespace, job_of(r).use_llm)):
+            some: list[Record] = []
+            while some := [*some, *itertools.islice(run, tuning.INDEX_BATCH - len(some))]:
+                batch = indexed_together(some)
+                if not job_of(batch[0]).use_llm:
+                    with self._dispatcher.claim(batch, "index") as claimed:
+                        if claimed:
+                            self._jobs.run(claimed)
+                some, done = some[len(batch) :], done + len(batch)
+                progress(done, max(done, total))
 
-    def _look_for_work(self, *names: LaneName) -> None:
-        for name in (names or self._lanes) if self._runs_jobs else ():
-            where = unembedded() if name == "embed" else in_stage(name)
+    def _sync(self) -> None:
+        self._records.backend.write_postponed()
+        self._forgotten.share()
+        self._records.backend.sync()
+
+    def _poll(self) -> None:
+        """Look for work that nobody announced, on a server ever less often while there is none."""
+        if time.monotonic() >= self._next_poll:
+            longer = min(
+                max(2 * self._poll_seconds, tuning.TICK_SECONDS), tuning.QUIET_POLL_SECONDS
+            )
+            is_eager = self._look_for_work().is_new or self._records.backend.exclusive
+            self._poll_seconds = 0.0 if is_eager else longer
+            self._next_poll = time.monotonic() + self._poll_seconds
+
+    def _look_for_work(self) -> _Work:
+        """Give the lanes the namespaces that have jobs. With none, this is a single request."""
+        wheres: dict[LaneName, Where] = {
+            "index": in_stage("index"),
+            "embed": unembedded(),
+            "evolve": in_stage("evolve"),
+        }
+        abandoned = drafts(clock.after(-tuning.DRAFT_SECONDS))
+        # A job makes others as it ends, so only a listing of all kinds shows that none is left.
+        kinds = [_RUNNABLE, _FLUSHED, abandoned, *wheres.values()]
+        exists, is_flushed, is_abandoned, *found = self._queue.exist(kinds)
+        if not self._runs_jobs:
+            return _Work(exists, is_new=False)
+        is_new = is_abandoned and self._requeue("draft", abandoned) > 0
+        for name, where in itertools.compress(wheres.items(), found):
             namespaces = self._records.namespaces(where)
             random.Random().shuffle(namespaces)  # Or every process would go for the same job first.
-            for namespace in namespaces:
-                self._lanes[name].offer_if_new(namespace)
+            is_new |= sum(map(self._lanes[name].offer_if_new, namespaces)) > 0
+        if is_flushed and not self._dispatcher.is_over_budget:
+            for namespace in self._records.namespaces(_FLUSHED):
+                self._lanes["evolve"].offer(namespace)
+        return _Work(exists or is_new, is_new)
 
     def _relieve(self) -> None:
         """The evolve lane gets no spare thread, because `max_concurrency` is a promise."""
@@ -172,12 +232,8 @@ class Worker:
             if self._crew.stopping.wait(tuning.SWEEP_PAUSE_SECONDS):
                 return
 
-    def _adopt_old_drafts(self) -> None:
-        self._requeue("draft", clock.after(-tuning.DRAFT_SECONDS))
-        self._look_for_work()
-
-    def _requeue(self, stage: Stage, queued_before: int | None = None) -> int:
-        namespaces = self._queue.requeue(stage, queued_before)
+    def _requeue(self, stage: Stage, where: Where | None = None) -> int:
+        namespaces = self._queue.requeue(stage, where)
         for namespace in namespaces:
             self.notify(namespace)
         return len(namespaces)

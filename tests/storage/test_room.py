@@ -9,12 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 from langgraph.store.base import PutOp
+from qdrant_client import QdrantClient
 
 from langgraph_amem import AMemStore, BackendError, export_store
 from langgraph_amem.storage import edge, shard
 from langgraph_amem.store.base import internals_of
 from tests.support.fakes import WordEmbeddings
-from tests.support.workload import sentence
+from tests.support.servers import status
+from tests.support.workload import busy_llm, check_settled, sentence
 
 AL, BO = ("memories", "al"), ("memories", "bo")
 MB = 2**20
@@ -154,3 +156,46 @@ def test_a_disk_that_is_really_full_does_not_kill_the_process(ending):
             assert (store.get(("al",), "0"), store.get(("al",), "last").value) == (None, {"n": -1})
     finally:
         shutil.rmtree(folder)
+
+
+@pytest.fixture
+def over_quota():
+    """Local mode that, while the event is set, refuses all but deletions as Qdrant does."""
+    client, is_full = QdrantClient(":memory:"), threading.Event()
+    update = client.batch_update_points
+
+    def refuse(**request):
+        if is_full.is_set():
+            raise status(507)
+        return update(**request)
+
+    client.batch_update_points = refuse
+    return {"client": client, "embeddings": WordEmbeddings()}, is_full
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_server_over_its_quota_still_erases(over_quota, restarts):
+    place, is_full = over_quota
+    store = AMemStore(**place, llm=busy_llm())
+    for number in range(4):
+        store.remember(AL, sentence(number), key=str(number), thread_id="thread")
+    store.remember(BO, sentence(9))
+    assert store.flush()
+    facts = {fact.key for fact in store.notes(AL) if fact.kind == "fact"}
+    is_full.set()
+    with pytest.raises(BackendError, match=r"507.*raise its quota"):
+        store.remember(AL, sentence(5))
+    assert store.forget(BO) == 2
+    store.delete(AL, "1")
+    assert store.list_namespaces() == [AL]
+    left = {note.key for note in store.notes(AL)}
+    assert (left - facts, len(facts - left)) == ({"0", "2", "3"}, 1)
+    if restarts:
+        store.close()
+        store = AMemStore(**place, llm=busy_llm())
+    is_full.clear()
+    with store:
+        assert store.flush(60)
+        assert len(check_settled(store)) == 6
+    metadata = place["client"].get_collection("amem").config.metadata
+    assert [name for name, kept in metadata.items() if kept] == ["langgraph_amem"]

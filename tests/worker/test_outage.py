@@ -8,7 +8,7 @@ import pytest
 
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.worker import tuning
-from langgraph_amem.worker.lane import Lane
+from langgraph_amem.worker.crew import Lane
 from tests.support.evolvers import evolver
 from tests.support.fakes import WordEmbeddings
 from tests.support.workload import busy_llm, check_settled, sentence, wait_until
@@ -68,8 +68,8 @@ def test_one_users_backlog_does_not_starve_another(open_with):
         return {}
 
     store = open_with(propose, evolve_after=0.01, max_concurrency=1)
-    for number in range(15):
-        store.remember(user(0), sentence(number), thread_id=str(number))
+    for number in range(15):  # Their metadata keeps them from sharing a stretch.
+        store.remember(user(0), sentence(number), thread_id=str(number), metadata={"n": number})
     wait_until(lambda: seen)
     for number in (98, 99):  # The first has left the index stage once the second is in it.
         store.remember(user(1), sentence(number), thread_id=str(number))
