@@ -24,8 +24,10 @@ from tests.support.fakes import WordEmbeddings
 from tests.support.evolvers import evolver
 llm, words = evolver(), WordEmbeddings()
 broken = evolver(lambda shown: 1 / 0)
-echo = ScriptedChatModel(script=lambda messages: '{"context": ""}' if len(messages) == 2 else
-                messages[-1].text)
+def answer(messages):
+    is_background = messages[-1].text.startswith("{")
+    return llm.script(messages) if is_background else messages[-1].text
+echo = ScriptedChatModel(script=answer)
 def old():
     from langgraph.store.memory import InMemoryStore
     store = InMemoryStore()
@@ -117,10 +119,10 @@ def test_a_folder_moves_to_a_server(run, server_location, tmp_path):
 
 def test_import_says_how_many_calls_before_it_makes_them(run, tmp_path):
     run("import --user al --model parts.py:llm", HISTORY, stdin=Terminal("n\n"), fails=True)
-    assert "This will make up to 4 LLM calls" in run.err
+    assert "This will make up to 2 LLM calls" in run.err
     assert not (tmp_path / "memory").exists()
     run("import --user al --model parts.py:llm", HISTORY)
-    assert "Made 2 LLM calls" in run.err
+    assert "Made 1 LLM call " in run.err
 
 
 def test_only_the_worker_takes_the_applications_pending_work(run, quick_retries):

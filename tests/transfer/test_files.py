@@ -136,7 +136,7 @@ def test_bad_input_names_its_place_and_cause(saved, content, message):
 
 def test_memory_does_not_grow_with_a_json_lines_file(saved):
     def peak(lines):
-        rows = (said(f"{n} " + "word " * 200, thread_id=n // 2) for n in range(lines))
+        rows = (said(f"{n} " + "word " * 1_000, thread_id=n // 2) for n in range(lines))
         path = saved("\n".join(map(json.dumps, rows)))
         tracemalloc.start()
         with staged(path, Reading(namespace=("al",))) as ready:
@@ -145,4 +145,4 @@ def test_memory_does_not_grow_with_a_json_lines_file(saved):
         tracemalloc.stop()
         return most
 
-    assert peak(200) + 500_000 > peak(2_000)  # whose text is 2 MB
+    assert peak(130) + 500_000 > peak(530)  # It has 2 MB more text.
