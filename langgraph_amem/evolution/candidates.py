@@ -1,7 +1,8 @@
 """What the LLM is shown beside a stretch of notes. It can change nothing else."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..facts.corrections import same_speaker
 from ..model import clock
 from ..model.record import Record, Ref
 from ..provenance.revisions import MAX_SUPPORTS
+from ..provenance.walls import Walls
 from ..storage import marks
 from ..storage.backend import Between, Order, Where
 from ..storage.records import Records
@@ -17,6 +19,8 @@ from . import tuning
 from .link import nearest, older_than, sharing_words
 
 View = dict[str, Any]  # The fields of a record that the prompt shows.
+_Find = Callable[[Where, int], Sequence[Record]]
+_Readable = Callable[[Where, int, _Find], list[Record]]  # Runs a search on this side of the walls.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,7 @@ class Briefing:
     tags: dict[str, list[Record]]  # Each with the shown notes that have it.
     views: dict[Ref, View]  # For each shown record, and each thread's digest.
     found_for: dict[Ref, list[Record]]  # What the searches found for each new note, shown or not.
+    walls: Walls
 
     @property
     def shown(self) -> dict[str, Record]:
@@ -69,9 +74,18 @@ class Briefing:
         )
 
 
-def brief(records: Records, notes: Sequence[Record]) -> Briefing:
+def brief(records: Records, notes: Sequence[Record], walls: Walls) -> Briefing:
+    """The notes must be together, as `walls` has it."""
+
+    def readable(where: Where, limit: int, find: _Find) -> list[Record]:
+        found: dict[Ref, Record] = {}
+        for place in walls.places(notes[0], where, limit):
+            new = (r for r in find(*place) if r.ref not in found and walls.may_read(notes[-1], r))
+            found |= {record.ref: record for record in itertools.islice(new, limit)}
+        return list(found.values())
+
     threads = [
-        _thread(records, [note for note in notes if note.thread_id == thread_id])
+        _thread(records, walls, [note for note in notes if note.thread_id == thread_id])
         for thread_id in dict.fromkeys(note.thread_id for note in notes)
     ]
     before = [turn for thread in threads for turn in thread.earlier]
@@ -80,12 +94,12 @@ def brief(records: Records, notes: Sequence[Record]) -> Briefing:
 
     # The notes that say the most choose their candidates first.
     choosers = sorted(notes, key=lambda note: -len(stems(note.text[: tuning.QUERY_CHARS])))
-    episodes = [_episodes_for(records, note, older_than(notes[0], "episode")) for note in choosers]
-    facts = [_facts_for(records, note) for note in choosers]
+    episodes = [_episodes_for(records, note, notes[0], readable) for note in choosers]
+    facts = [_facts_for(records, note, readable) for note in choosers]
     taken = {record.ref for record in (*before, *notes)}
     older = _in_turn(episodes, taken)[: max(tuning.SHOWN_NOTES, size - tuning.SHOWN_NOTES)]
     current = [[fact for fact in found if not fact.superseded_by] for found in facts]
-    known = _in_turn([_standing(records, notes), *current], taken)
+    known = _in_turn([_standing(records, notes, readable), *current], taken)
     known = known[: max(tuning.SHOWN_FACTS, size + tuning.SHOWN_NOTES)]
 
     views |= {record.ref: _gist_view(record) for record in (*older, *known)}
@@ -100,6 +114,7 @@ def brief(records: Records, notes: Sequence[Record]) -> Briefing:
         tags=_tags_of([*before, *older, *known]),
         views=views,
         found_for={n.ref: [*e, *f] for n, e, f in zip(choosers, episodes, facts, strict=True)},
+        walls=walls,
     )
 
 
@@ -131,9 +146,9 @@ def says_something(note: Record) -> bool:
 
 
 def turns_before(
-    records: Records, note: Record, limit: int, *, first: bool = False
+    records: Records, walls: Walls, note: Record, limit: int, *, first: bool = False
 ) -> list[Record]:
-    """The latest turns of its thread before a note, or the `first`, in order."""
+    """The latest turns of its thread before a note, or the `first`, that it is together with."""
     if note.thread_id is None:
         return []
     where = Where(
@@ -142,19 +157,22 @@ def turns_before(
         kinds=("episode",),
         times=(Between("created", high=note.created - 1),),
     )
-    found = records.first(where, Order("created", descending=not first), limit)
-    return sorted((t for t in found if t.is_live(clock.now())), key=lambda turn: turn.created)
+    where, depth = walls.places(note, where, limit)[0]
+    found = records.first(where, Order("created", descending=not first), depth)
+    live = (turn for turn in found if turn.is_live(clock.now()) and walls.may_read(note, turn))
+    turns = [turn for turn in live if walls.together(note, turn)][:limit]
+    return sorted(turns, key=lambda turn: turn.created)
 
 
-def _thread(records: Records, notes: list[Record]) -> Thread:
+def _thread(records: Records, walls: Walls, notes: list[Record]) -> Thread:
     turns = [note for note in notes if note.kind == "episode" and note.thread_id is not None]
-    earlier = turns_before(records, notes[0], tuning.STRETCH_NOTES)
+    earlier = turns_before(records, walls, notes[0], tuning.STRETCH_NOTES)
     start = earlier
     if len(earlier) == tuning.STRETCH_NOTES:
-        start = turns_before(records, notes[0], 2 * tuning.SHOWN_OPENING, first=True)
+        start = turns_before(records, walls, notes[0], 2 * tuning.SHOWN_OPENING, first=True)
     opening = [turn for turn in (*start, *turns) if says_something(turn)][: tuning.SHOWN_OPENING]
 
-    digest = _latest_digest(records, [*earlier, *turns])
+    digest = _latest_digest(records, walls, [*earlier, *turns])
     if digest and turns and turns[0].evolved and digest.supports[0].episode == turns[0].ref:
         digest = None  # The thread is being read again from its start.
     cited = {support.episode for support in digest.supports} if digest else set()
@@ -165,12 +183,13 @@ def _thread(records: Records, notes: list[Record]) -> Thread:
     return Thread(opening, before, notes, digest if goes_on else None, wanted)
 
 
-def _latest_digest(records: Records, turns: Sequence[Record]) -> Record | None:
+def _latest_digest(records: Records, walls: Walls, turns: Sequence[Record]) -> Record | None:
     if not turns:
         return None
     mentions = tuple(marks.mention(turn.stamp) for turn in turns)
     citing = records.scan(Where(turns[0].namespace, kinds=("digest",), marks=(mentions,)))
-    own = (digest for digest in citing if digest.thread_id == turns[0].thread_id)
+    last = turns[-1]
+    own = (d for d in citing if d.thread_id == last.thread_id and walls.together(d, last))
     return max(own, key=lambda digest: digest.created, default=None)
 
 
@@ -214,24 +233,35 @@ def _tags_of(shown: Iterable[Record]) -> dict[str, list[Record]]:
     return dict(sorted(bearers.items(), key=lambda item: -len(item[1]))[: tuning.SHOWN_TAGS])
 
 
-def _episodes_for(records: Records, note: Record, where: Where) -> list[Record]:
+def _episodes_for(
+    records: Records, note: Record, first: Record, readable: _Readable
+) -> list[Record]:
     """Notes that name the same things, which similarity often misses, and the most similar."""
-    similar = [other for other, _ in nearest(records, note, where, tuning.NEARBY_NOTES)]
-    found = _in_turn([sharing_words(records, note, where, tuning.NEARBY_NOTES), similar], set())
+    finders = (functools.partial(find, records, note) for find in (sharing_words, _similar))
+    where = older_than(first, "episode")
+    found = _in_turn([readable(where, tuning.NEARBY_NOTES, find) for find in finders], set())
     # An LLM gives no summary to pleasantries, which resemble each other and are not worth a link.
     return sorted(found, key=lambda other: other.evolved and not other.descriptors.summary)
 
 
-def _facts_for(records: Records, note: Record) -> list[Record]:
-    where = Where(note.namespace, kinds=("fact",))
-    found = nearest(records, note, where, tuning.SHOWN_FACTS + tuning.NEARBY_NOTES)
-    return [fact for fact, _ in found if same_speaker(fact, note)]
+def _facts_for(records: Records, note: Record, readable: _Readable) -> list[Record]:
+    where, limit = Where(note.namespace, kinds=("fact",)), tuning.SHOWN_FACTS + tuning.NEARBY_NOTES
+    found = readable(where, limit, functools.partial(_similar, records, note))
+    return [fact for fact in found if same_speaker(fact, note)]
 
 
-def _standing(records: Records, notes: Sequence[Record]) -> list[Record]:
+def _similar(records: Records, note: Record, where: Where, limit: int) -> list[Record]:
+    return [other for other, _ in nearest(records, note, where, limit)]
+
+
+def _standing(records: Records, notes: Sequence[Record], readable: _Readable) -> list[Record]:
+    def latest(where: Where, limit: int) -> list[Record]:
+        found = records.first(where, Order("created", descending=True), limit)
+        return [fact for fact in found if fact.is_live(clock.now())]
+
     where = Where(notes[0].namespace, kinds=("fact",), marks=((marks.STANDING, marks.PINNED),))
-    latest = records.first(where, Order("created", descending=True), tuning.SHOWN_STANDING)
-    return [fact for fact in latest if any(same_speaker(fact, note) for note in notes)]
+    found = readable(where, tuning.SHOWN_STANDING, latest)
+    return [fact for fact in found if any(same_speaker(fact, note) for note in notes)]
 
 
 def _in_turn(rankings: Iterable[Sequence[Record]], taken: set[Ref]) -> list[Record]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from ..facts.tags import tag_form
+from ..facts.consolidation import tag_form
 from ..model.limits import as_unicode
 from ..model.record import Descriptors
 from ..text.words import clip, is_small_talk, stems, words

@@ -3,6 +3,7 @@
 from ..model import clock
 from ..model.record import Job, PlannedDigest, Record, Ref, Support, new_stamp
 from ..provenance.erasure import Eraser
+from ..provenance.walls import beside
 from ..storage import marks
 from ..storage.backend import Where
 from ..storage.records import Records, RecordUpdate
@@ -36,8 +37,6 @@ def record_digest(records: Records, eraser: Eraser, last: Record, planned: Plann
     if not turns:
         return
     now = clock.now()
-    # A filter on metadata must not reach the words of one turn through another's metadata.
-    uniform = all(turn.metadata == last.metadata for turn in turns.values())
     digest = Record(
         last.namespace,
         planned.ref.key,
@@ -47,13 +46,12 @@ def record_digest(records: Records, eraser: Eraser, last: Record, planned: Plann
         updated=now,
         at=last.at,
         utc_offset=last.utc_offset,
-        metadata=last.metadata if uniform else None,
-        filter=last.filter,
         text=planned.text,
         thread_id=last.thread_id,
         supports=planned.turns,
         job=Job("index", now, use_llm=False),
     )
+    digest = beside(digest, [*turns.values(), last])
     records.change([RecordUpdate(last.namespace, digest.key, lambda old: old or digest)])
     mentions = tuple(marks.mention(ref.stamp) for ref in turns)
     for other in list(records.scan(Where(last.namespace, kinds=("digest",), marks=(mentions,)))):

@@ -82,7 +82,9 @@ class Planner:
         shown, found = self._briefing.shown, []
         for id_ in ids:
             other = shown.get(id_)
-            if other and (facts if id_ in self._briefing.facts else other.created < note.created):
+            if other and not self._briefing.walls.together(note, other):
+                self._reject(note, f"{action} {id_}", "a filter keeps the two notes apart")
+            elif other and (facts if id_ in self._briefing.facts else other.created < note.created):
                 found.append((id_, other))
             else:
                 self._reject(note, f"{action} {id_}", "the LLM was shown no such older note")

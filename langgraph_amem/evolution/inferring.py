@@ -166,6 +166,7 @@ class Inference:
         return (
             grounding.same_claim(text, fact.text)
             and same_speaker(fact, note)
+            and self._briefing.walls.together(fact, note)
             and fact.ref not in contested
         )
 
@@ -190,6 +191,8 @@ class Inference:
                     continue
                 if not same_speaker(rival, note):
                     self._reject(note, _replacing(rival), "it is another speaker's fact")
+                elif not self._briefing.walls.together(rival, note):
+                    self._reject(note, _replacing(rival), "a filter keeps the two facts apart")
                 elif may_conflict(proposed.subject, fact.text, note.text, rival, self._closeness):
                     yield rival
                 else:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..model.record import Link, LinkKind, Record, Ref
 from ..provenance.revisions import with_link
+from ..provenance.walls import Walls, companions
 from ..storage import marks
 from ..storage.backend import Between, Order, Search, Where
 from ..storage.records import Records
@@ -36,7 +37,10 @@ def thread_links(records: Records, note: Record) -> list[Link]:
     def adjacent(span: Between, *, before: bool) -> list[Link]:
         mark = marks.thread(note.thread_id or "")
         where = Where(note.namespace, marks=((mark,),), times=(span,))
-        found = records.first(where, Order("created", descending=before))
+        order = Order("created", descending=before)
+        found = records.first(where, order)
+        if found and not companions(records, note, found):
+            found = companions(records, note, records.first(where, order, tuning.STRETCH_NOTES))[:1]
         return [Link(other.ref, "previous" if before else "next", 1.0) for other in found]
 
     links = adjacent(Between("created", high=note.created - 1), before=True)
@@ -76,11 +80,14 @@ def older_than(note: Record, *kinds: str) -> Where:
 def similarity_links(records: Records, note: Record) -> list[Link]:
     if is_small_talk(note.text) or note.supports:
         return []
+    where, limit = Walls().places(note, older_than(note), 2 * SIMILAR_LINKS)[0]
+    found = nearest(records, note, where, limit)
+    close = {other.ref: closeness for other, closeness in found if closeness >= LINK_CLOSENESS}
+    said = [other for other, _ in found if other.ref in close and not other.supports]
     return [
-        Link(other.ref, "similar", round(min(closeness, 1.0), 3))
-        for other, closeness in nearest(records, note, older_than(note), 2 * SIMILAR_LINKS)
-        if closeness >= LINK_CLOSENESS and not other.supports
-    ][:SIMILAR_LINKS]
+        Link(other.ref, "similar", round(min(close[other.ref], 1.0), 3))
+        for other in companions(records, note, said)[:SIMILAR_LINKS]
+    ]
 
 
 def connect(records: Records, note: Record, links: Sequence[Link]) -> list[Ref]:

@@ -20,6 +20,7 @@ from ..model.errors import EmbedderDownError
 from ..model.record import Edit, Namespace, Plan, Record, Ref
 from ..provenance.erasure import Eraser
 from ..provenance.revisions import with_edit
+from ..provenance.walls import Walls, conditions_of, scope_of
 from ..storage.records import Records
 from ..text.words import is_farewell, is_small_talk
 from . import link, tuning
@@ -58,7 +59,7 @@ def is_unseen(note: Record) -> bool:
 
 def strand(note: Record) -> object:
     """What the notes that must be read in order have in common."""
-    return note.thread_id, note.filter
+    return note.thread_id, conditions_of(note)
 
 
 def next_stretch(waiting: Sequence[Record]) -> list[Record]:
@@ -72,9 +73,9 @@ def next_stretch(waiting: Sequence[Record]) -> list[Record]:
         strands.setdefault(strand(note), []).append(note)
     own, *others = strands.values()
     stretch = _fitting(own)
-    scope = {(note.filter, note.metadata) for note in own}
+    scope = set(map(scope_of, own))
     if len(stretch) == len(own) and len(scope) == 1:
-        alike = (notes for notes in others if {(n.filter, n.metadata) for n in notes} == scope)
+        alike = (notes for notes in others if set(map(scope_of, notes)) == scope)
         for notes in itertools.islice(alike, tuning.STRETCH_THREADS - 1):
             if len(_fitting(joined := [*stretch, *notes])) < len(joined):
                 break
@@ -101,9 +102,19 @@ def plan_stretch(
     records: Records, notes: Sequence[Record], ask: Ask, guidance: str | None = None
 ) -> dict[Ref, Plan]:
     """Ask the LLM about a stretch, and return a plan for each note, in order. Writes nothing."""
-    if not (any(map(says_something, notes)) or any(_answers(records, note) for note in notes)):
+    walls = Walls.of(records, notes[0].namespace, notes)
+    plans: dict[Ref, Plan] = {}
+    for together in walls.split(notes):  # It is one group, unless a thread changed sides.
+        plans |= _plan(records, together, walls, ask, guidance)
+    return {note.ref: plans[note.ref] for note in notes}
+
+
+def _plan(
+    records: Records, notes: Sequence[Record], walls: Walls, ask: Ask, guidance: str | None
+) -> dict[Ref, Plan]:
+    if not (any(map(says_something, notes)) or any(_answers(records, walls, n) for n in notes)):
         return {note.ref: Plan(evolved=True) for note in notes}
-    briefing = brief(records, notes)
+    briefing = brief(records, notes, walls)
     proposal = ask(prompts.evolve_request(briefing, guidance), Proposal)
     named = {card.id for card in proposal.notes}
     if named.isdisjoint(briefing.notes) and any(map(says_something, notes)):
@@ -179,11 +190,11 @@ def _revised(note: Record, edit: Edit) -> Record:
     return with_edit(note, edit) if current else note
 
 
-def _answers(records: Records, small_talk: Record) -> bool:
+def _answers(records: Records, walls: Walls, small_talk: Record) -> bool:
     """Whether it may be the answer to a question about something."""
     if is_farewell(small_talk.text):
         return False
-    replies = (turn.reply or turn.text for turn in turns_before(records, small_talk, 1))
+    replies = (turn.reply or turn.text for turn in turns_before(records, walls, small_talk, 1))
     return any(asks(reply) and not is_small_talk(reply) for reply in replies)
 
 

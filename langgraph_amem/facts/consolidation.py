@@ -1,5 +1,6 @@
 """Merging duplicate facts and near-identical tags, as revisions that can be undone."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,13 +10,13 @@ from ..model import clock
 from ..model.record import Edit, Namespace, Record, Ref, new_stamp
 from ..provenance.erasure import Eraser
 from ..provenance.revisions import with_edit
+from ..provenance.walls import Walls
 from ..storage.backend import Where
 from ..storage.reader import NOTE_KINDS
 from ..storage.records import Records
 from ..text.english import FILLERS, ROLES
-from ..text.words import words
+from ..text.words import stems, words
 from .corrections import authority, same_speaker, supersede
-from .tags import tag_form
 
 _ID_PREFIX = "consolidation-"
 
@@ -33,16 +34,27 @@ def cause_named(name: str) -> Ref | None:
     return Ref(name, name.removeprefix(_ID_PREFIX)) if name.startswith(_ID_PREFIX) else None
 
 
+def tag_form(tag: str) -> tuple[str, frozenset[int]]:
+    """Equal for tags that differ only in case, separators or a plural.
+
+    Both the letters and the stemmer must agree. The letters alone would merge "party" with "part"
+    and "news" with "new", and the stemmer alone "university" with "universe".
+    """
+    joined = re.sub(r"[\s_-]", "", tag.casefold())
+    return re.sub(r"(?<=\w{3})(?:ies|ie|y|(?<!s)s)$", "", joined), stems(joined)
+
+
 def consolidate(records: Records, eraser: Eraser, namespace: Namespace) -> Consolidation:
     stamp = new_stamp()
     cause = Ref(_ID_PREFIX + stamp, stamp)
     with eraser.gate.hold(namespace):
         notes = list(records.scan(Where(namespace, kinds=NOTE_KINDS)))
-        merges = _duplicates(notes)
+        rooms = Walls(notes).split(notes)
+        merges = [merge for room in rooms for merge in _duplicates(room)]
         for duplicate, keeper in merges:
             supersede(records, duplicate, Edit("merged", clock.now(), 0, cause, winner=keeper.ref))
         eraser.recheck(namespace, [keeper.ref for _, keeper in merges])
-        retagged = _merge_tags(records, namespace, notes, cause)
+        retagged = sum(_merge_tags(records, namespace, room, cause) for room in rooms)
     return Consolidation(id=cause.key, merged_facts=len(merges), retagged_notes=retagged)
 
 

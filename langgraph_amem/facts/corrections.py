@@ -8,9 +8,14 @@ from msgspec.structs import replace
 from ..model import clock
 from ..model.record import Edit, Job, PlannedFact, Record, Ref, Support
 from ..provenance.revisions import with_edit, with_support
+from ..provenance.walls import beside
 from ..storage.records import Records, RecordUpdate
 from ..text.words import stems
-from . import tuning
+
+# The LLM judges whether two facts conflict. These floors on `Embedder.closeness` only bound what
+# a weak one can destroy.
+SAME_SUBJECT_CLOSENESS = 0.1  # "Works at Stripe" and "Starts at Figma on Monday" score about this.
+OTHER_SUBJECT_CLOSENESS = 0.5  # For facts whose subjects share no word.
 
 Closeness = Callable[[str, str], float]
 
@@ -35,10 +40,8 @@ def may_conflict(subject: str, fact: str, said: str, rival: Record, closeness: C
     """Whether a fact is near enough to a rival for the LLM's word that they conflict to count."""
     ours, theirs = stems(subject), stems(rival.subject)
     if ours and theirs and not ours & theirs:
-        return closeness(fact, rival.text) >= tuning.OTHER_SUBJECT_CLOSENESS
-    return any(
-        closeness(text, rival.text) >= tuning.SAME_SUBJECT_CLOSENESS for text in (fact, said)
-    )
+        return closeness(fact, rival.text) >= OTHER_SUBJECT_CLOSENESS
+    return any(closeness(text, rival.text) >= SAME_SUBJECT_CLOSENESS for text in (fact, said))
 
 
 def record_fact(records: Records, episode: Record, planned: PlannedFact) -> Record | None:
@@ -53,7 +56,7 @@ def record_fact(records: Records, episode: Record, planned: PlannedFact) -> Reco
         if not planned.text:
             return None
         now = clock.now()
-        return Record(
+        fact = Record(
             episode.namespace,
             planned.ref.key,
             planned.ref.stamp,
@@ -65,7 +68,6 @@ def record_fact(records: Records, episode: Record, planned: PlannedFact) -> Reco
             # An ended fact expires, which also brings back the one that it stood in for.
             valid_until=planned.valid_until,
             expires=planned.valid_until,
-            metadata=episode.metadata,
             text=planned.text,
             speaker=episode.speaker,
             subject=planned.subject,
@@ -74,6 +76,7 @@ def record_fact(records: Records, episode: Record, planned: PlannedFact) -> Reco
             # Its job checks the support, in case this process dies before it can.
             job=Job("index", now, use_llm=False),
         )
+        return beside(fact, [episode])
 
     def cite(record: Record) -> Record:
         cited = planned.ref in record.facts

@@ -10,7 +10,7 @@ from typing import Any
 from .clock import to_micros
 from .limits import MAX_NESTING, MAX_VALUE_BYTES, Redact
 
-_MISSING = object()
+MISSING = object()
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "$gt": operator.gt,
     "$gte": operator.ge,
@@ -77,9 +77,9 @@ def matches(value: object, wanted: object) -> bool:
     if not wanted:
         return isinstance(value, dict)
     return all(
-        _compare(value, name, condition)
+        compare(value, name, condition)
         if name in OPERATORS
-        else matches(_field(value, name), condition)
+        else matches(field(value, name), condition)
         for name, condition in wanted.items()
     )
 
@@ -94,18 +94,18 @@ def as_time(value: object) -> datetime | None:
     return None
 
 
-def _field(value: object, name: str) -> object:
+def field(value: object, name: str) -> object:
     """A dotted name is a key if there is one, else a path."""
     if isinstance(value, dict) and name in value:
         return value[name]
     for part in name.split("."):
-        value = value.get(part, _MISSING) if isinstance(value, dict) else _MISSING
+        value = value.get(part, MISSING) if isinstance(value, dict) else MISSING
     return value
 
 
-def _compare(value: object, name: str, operand: Any) -> bool:
+def compare(value: object, name: str, operand: Any) -> bool:
     if name == "$in":
-        return any(_equal(None if value is _MISSING else value, each) for each in operand)
+        return any(_equal(None if value is MISSING else value, each) for each in operand)
     if name not in _ORDERINGS:
         return _equal(value, operand) == (name == "$eq")
     pair = value, operand

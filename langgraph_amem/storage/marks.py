@@ -16,6 +16,7 @@ STANDING = "standing"  # The note is shown whatever the query.
 PINNED = "pinned"
 UNEMBEDDED = "unembedded"  # Some of its vectors are still to be made.
 FLUSHED = "flushed"  # Another process waits for its job.
+FILTERED = "filtered"  # It was said under a filter.
 LARGE = "large"  # Reading it takes long enough to keep it out of a crowded call.
 MANY_VALUES = "values"  # The item has too many values to list, so it passes every look-up.
 _MAX_VALUE_MARKS = 32
@@ -61,6 +62,8 @@ def value(path: str, scalar: object) -> str | None:
 
 def marks_of(record: Record) -> list[str]:
     marks = [mention(stamp) for stamp in record.mentions()]
+    if record.filter:
+        marks.append(FILTERED)
     if record.unembedded:
         marks.append(UNEMBEDDED)
     if record.kind == "learning":

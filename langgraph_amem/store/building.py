@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..model import clock, filters, limits
 from ..model.note import Step
 from ..model.record import AGENT, Job, Namespace, Record, Ref, Stage, ToolUse, new_stamp
+from ..provenance.walls import Walls
 from ..storage.vectors import texts_at
 from ..text.wishes import wishes_in
 from ..text.words import clip
@@ -65,7 +66,7 @@ def note_record(
     text = redacted(said.text, "text", options)
     # Between two people, "never give up" is no wish for the assistant to heed.
     is_to_assistant = speaker in (None, "", "user") or (speaker != AGENT and bool(said.reply))
-    return Record(
+    note = Record(
         namespace,
         uuid.uuid4().hex if said.key is None else limits.check_key(said.key),
         new_stamp(),
@@ -84,11 +85,13 @@ def note_record(
         steps=_tool_uses(said.steps, options),
         standing=said.kind == "fact" or (is_to_assistant and bool(wishes_in(text))),
         filter=filters.canonical(said.filter, options.redact),
-        job=Job(stage, now, use_llm=use_llm, supersedes=_superseded(engine, namespace, said)),
     )
+    supersedes = _superseded(engine, note, said)
+    return replace(note, job=Job(stage, now, use_llm=use_llm, supersedes=supersedes))
 
 
-def _superseded(engine: Engine, namespace: Namespace, said: Utterance) -> tuple[Ref, ...]:
+def _superseded(engine: Engine, note: Record, said: Utterance) -> tuple[Ref, ...]:
+    namespace = note.namespace
     keys = [said.supersedes] if isinstance(said.supersedes, str) else list(said.supersedes)
     if keys and said.kind != "fact":
         raise ValueError('Only a fact can supersede another. Pass kind="fact".')
@@ -97,6 +100,11 @@ def _superseded(engine: Engine, namespace: Namespace, said: Utterance) -> tuple[
         old = engine.records.get(namespace, limits.check_key(key))
         if old is None or old.kind != "fact":
             raise ValueError(f"supersedes names {key!r}, which is not a fact in {namespace}.")
+        if note.filter and not Walls().together(note, old):
+            raise ValueError(
+                f"supersedes names {key!r}, which the filter keeps apart from this fact. Give the "
+                "new fact the metadata of the old one, or leave out filter= to replace it anyway."
+            )
         refs += [old.ref] if key != said.key else []
     return tuple(refs)
 

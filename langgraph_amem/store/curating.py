@@ -21,7 +21,7 @@ from .base import ItemStore
 from .building import Utterance, note_record, redacted
 
 _KEPT_BY_AN_EDIT = (
-    *("speaker", "thread_id", "metadata", "utc_offset"),
+    *("speaker", "thread_id", "metadata", "filter", "utc_offset"),
     *("subject", "standing", "pinned", "valid_until", "ttl", "expires"),
 )
 

@@ -10,6 +10,7 @@ from ..model import clock
 from ..model.record import Job, Namespace, Record
 from ..provenance.erasure import Eraser
 from ..provenance.revisions import stale_stamps
+from ..provenance.walls import Walls
 from ..storage.backend import Order, Where
 from ..storage.reader import NOTE_KINDS, PAGE, Reader
 from ..storage.records import Records, RecordUpdate
@@ -100,7 +101,8 @@ def _overwrite(new: Record, finished: set[str], *, is_alone: bool) -> RecordUpda
         if old.stamp == new.stamp:
             return old
         live = old.is_live(clock.now())
-        if live and _content(old) == _content(new) and not (new.job and new.job.supersedes):
+        is_same = _content(old) == _content(new) and Walls().together(old, new)
+        if live and is_same and not (new.job and new.job.supersedes):
             return _refreshed(old, new)
         if live and old.job and old.job.stage == "draft" and _completes(new, old):
             finished.add(new.stamp)
@@ -122,8 +124,7 @@ def _completes(new: Record, draft: Record) -> bool:
 
 
 def _content(record: Record) -> object:
-    said = record.text, record.reply, record.speaker, record.thread_id, record.steps
-    return record.kind, said, record.filter
+    return record.kind, record.text, record.reply, record.speaker, record.thread_id, record.steps
 
 
 def _refreshed(old: Record, new: Record) -> Record:
@@ -139,6 +140,7 @@ def _refreshed(old: Record, new: Record) -> Record:
         value=new.value,
         paths=new.paths,
         metadata=new.metadata,
+        filter=new.filter,
         ttl=new.ttl,
         expires=new.expires,
         job=job,

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 
 from langgraph_amem import Step, user_namespace
 from langgraph_amem.evolution import stretch, tuning
-from langgraph_amem.facts.tags import tag_form
+from langgraph_amem.facts.consolidation import tag_form
 from langgraph_amem.provenance import revisions
 from langgraph_amem.testing import ScriptedChatModel
 from tests.support.agents import AL, given
