@@ -6,7 +6,8 @@ import re
 import runpy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ from ..store.facade import AMemStore, ExistingStore
 from ..store.options import DEFAULT_COLLECTION, Location, Options
 from ..store.reindexing import reindex
 from ..transfer.files import InputError
+from ..transfer.times import Dates
 
 _REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
+_AGE = re.compile(r"(\d{1,4})\s*(?:(w(?:eeks?)?)|d(?:ays?)?)(?: ago)?", re.IGNORECASE)
 
 
 @contextmanager
@@ -62,6 +65,22 @@ def history_source(name: str) -> Iterator[Any]:
             with foreign_code(f"Reading {name}"):
                 source = stack.enter_context(source)
         yield source
+
+
+def moment(text: str, flag: str) -> datetime:
+    """A date or a time as people write them, in UTC unless it has a zone, or an age."""
+    if age := _AGE.fullmatch(text.strip()):
+        return datetime.now(UTC) - timedelta(days=int(age[1]) * (7 if age[2] else 1))
+    readings = set()
+    for dates in (Dates("dmy"), Dates("mdy")):
+        with suppress(InputError):
+            time = dates.read(text, flag)
+            readings.add(time if time.tzinfo else time.replace(tzinfo=UTC))
+    if len(readings) == 1:
+        return readings.pop()
+    either = " or ".join(f"{time.day} {time:%B}" for time in sorted(readings))
+    cause = f"could be {either}" if readings else "is not a whole date"
+    raise InputError(flag, f"{text!r:.80} {cause}. Write it as 2024-03-25, or as an age: 90d.")
 
 
 def chat_model(name: str) -> BaseChatModel:

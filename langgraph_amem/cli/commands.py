@@ -1,6 +1,7 @@
 """Every command and its flags. Each imports its work when it runs, so that --help is instant."""
 
 import dataclasses
+import functools
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -339,28 +340,45 @@ def evaluate(
 @app.command()
 def forget(
     store: Store,
-    user: User,
+    user: Annotated[
+        str | None,
+        Option("--user", metavar="ID", help="The user's id. With --before, by default everyone."),
+    ] = None,
+    thread: Annotated[str | None, Option(metavar="ID", help="Only this conversation.")] = None,
+    before: Annotated[
+        str | None,
+        Option(metavar="DATE", help="Only turns said before a date (UTC), or an age such as 90d."),
+    ] = None,
     collection: Collection = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Erase a user's memory, and every namespace below it."""
+    """Erase a user's memory and every namespace below it, a conversation, or old turns."""
     from ..store.base import internals_of
-    from .arguments import Place
+    from .arguments import Place, moment
 
-    namespace = _prefix(user)
+    if user is None and (before is None or thread is not None):
+        raise BadParameter("Say whose memory. Only --before can do without.", param_hint="--user")
+    namespace = _prefix(user) or _prefix("anyone")[:-1]
+    until = None if before is None else moment(before, "--before")
+    what = "every user" if user is None else repr(user)
+    what += "" if thread is None else f" in thread {thread!r}"
+    what += "" if until is None else f" from before {until.isoformat(' ', 'seconds')}"
     with Place(store, collection).open() as memory:
-        found = internals_of(memory).namespaces_under(namespace)
+        sizes = functools.partial(internals_of(memory).namespaces_under, namespace)
+        found, is_whole = sizes(), thread is None and until is None
         if found and not yes:
-            for line in ("This erases:", *reports.namespaces(found)):
+            for line in ("This erases:", *reports.namespaces(found)) if is_whole else ():
                 terminal.note(line)
-            terminal.confirm(f"Erase everything about {user!r}? It cannot be undone.")
-            # A namespace may have been added while the question waited.
-            found = internals_of(memory).namespaces_under(namespace)
-        count = memory.forget(namespace)
-    advice = "Run compact to take the text off the disk." if count else "Check the id."
+            terminal.confirm(f"Erase everything about {what}? It cannot be undone.")
+            found = sizes()  # A namespace may have been added while the question waited.
+        count = memory.forget(namespace, thread_id=thread, before=until)
+        left = sizes()
+    found = {name: gone for name, size in found.items() if (gone := size - left.get(name, 0)) > 0}
+    advice = "Check the id." if until is None else "Nothing there is that old."
+    advice = "Run compact to take the text off the disk." if count else advice
     text = "\n".join(
-        [f"Erased {counted(count, 'record')} of {user!r}. {advice}", *reports.namespaces(found)]
+        [f"Erased {counted(count, 'record')} of {what}. {advice}", *reports.namespaces(found)]
     )
     terminal.report({"erased": count, "namespaces": list(found)}, text, as_json=as_json)
 

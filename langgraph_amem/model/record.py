@@ -26,7 +26,8 @@ LinkKind = Literal[
 ]
 Change = Literal["indexed", "described", "revised", "retagged", "superseded", "merged"]
 # A "draft" is a turn that is still running. "index" needs no LLM, and "evolve" is the LLM's call.
-Stage = Literal["draft", "index", "evolve", "failed"]
+# A job is "moving" while its note is on the way to another namespace.
+Stage = Literal["draft", "index", "evolve", "failed", "moving"]
 
 
 def new_stamp() -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 from ..evolution.llm.call import Advisor
 from ..model import deadline
 from ..model.errors import EmbedderDownError, ForkedError
-from ..model.record import Namespace
 from ..model.status import Tally
 from ..provenance.erasure import Eraser
 from ..storage.embedding import Embedder
@@ -75,10 +74,6 @@ class Engine:
                 "The store was opened before a fork, and its threads did not come along. Open it "
                 "in each worker process; several processes need a Qdrant server (url=)."
             )
-
-    def forget(self, prefix: Namespace) -> int:
-        self.forgotten.add(prefix)
-        return self.eraser.forget(prefix)
 
     def close(self) -> None:
         if os.getpid() != self._pid:

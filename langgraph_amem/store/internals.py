@@ -72,7 +72,7 @@ class Internals:
 
     def forgot_since(self, namespace: Namespace, time: int) -> bool:
         """Whether this process erased the user after `time`, as in the middle of a turn."""
-        return self._engine().forgotten.here_since(namespace, time)
+        return self._engine().forgotten.home(namespace, None, time) is None
 
     def owner_of_turn(self, key: str) -> Namespace | None:
         """The namespace of an unanswered turn. A resumed run has lost its context."""

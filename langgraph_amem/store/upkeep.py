@@ -3,37 +3,88 @@
 import dataclasses
 import time
 import uuid
+from datetime import date, datetime
 
 from anyio import to_thread
 
 from .. import tracing
-from ..model import deadline, limits
+from ..model import clock, deadline, limits
 from ..model.errors import BackendError
 from ..model.record import Namespace
 from ..model.status import Status
 from ..portal import threaded
-from ..worker import tuning
+from ..storage import marks
+from ..storage.backend import Between, Where
+from ..storage.reader import PAGE, VISIBLE_KINDS
+from ..worker import moves, tuning
 from ..worker.crew import described
+from ..worker.ledger import LEDGER
 from .base import ItemStore
+from .engine import Engine
 
 _FLUSH_SLICE_SECONDS = 0.25
 _POLL_SECONDS = 2.0
 
 
 class Upkeep(ItemStore):
-    def forget(self, namespace_prefix: Namespace) -> int:
-        """Erase every note and item under a prefix, and return how many.
+    def forget(
+        self,
+        namespace_prefix: Namespace,
+        *,
+        thread_id: str | None = None,
+        before: datetime | date | None = None,
+    ) -> int:
+        """Erase every note and item under a prefix, or only some turns, and return how many.
 
-        Notes of turns that began earlier and are not yet written are dropped too. In a folder,
-        the text leaves the disk at the next `compact()`.
+        What rests on the erased turns alone goes with them: facts, digests and lessons. Notes of
+        such turns that are not yet written are dropped too. In a folder, the text leaves the disk
+        at the next `compact()`.
+
+        Args:
+            thread_id: Erase only this conversation, with the facts that were stated in it.
+            before: Erase only the episodes whose `at` is earlier. A naive time is read as UTC.
 
         Example:
             store.forget(user_namespace("alice"))
+            store.forget(("memories",), before=datetime.now(UTC) - timedelta(days=90))
         """
         prefix = limits.check_namespace(namespace_prefix)
+        thread_id = None if thread_id is None else _checked_thread(thread_id)
+        until = None if before is None else _checked_time(before)
+        is_whole = thread_id is None and until is None
         with tracing.span("forget", prefix):
-            self._outbox.cancel(prefix)
-            return self._engine.forget(prefix)
+            if is_whole:
+                self._outbox.cancel(prefix)
+            engine = self._engine
+            engine.forgotten.add(prefix, thread_id, until)
+            if is_whole:
+                return engine.eraser.forget(prefix)
+            return _forget_turns(engine, prefix, thread_id, until)
+
+    def move(self, source: Namespace, target: Namespace) -> int:
+        """Move the notes and items of exactly one namespace into another, and return how many.
+
+        Use it when a visitor logs in. Links, facts, history, expiry and waiting work are kept, and
+        so are this process's turns that are not yet written. Where a key is taken in the target,
+        the moved record gets that key with a suffix. After a crash, the worker finishes the move.
+
+        Example:
+            store.move(user_namespace("visitor-7f3a"), user_namespace("alice"))
+        """
+        source, target = limits.check_namespace(source), limits.check_namespace(target)
+        if source == target:
+            raise ValueError(f"source and target are the same namespace, {source}.")
+        engine = self._engine
+        records, eraser = engine.records, engine.eraser
+        with tracing.span("move", source):
+            for namespace in (source, target):
+                eraser.sweep(namespace)
+            move = moves.Move(records, eraser, moves.begin(records, source, target))
+            try:
+                return move.finish(lambda: engine.forgotten.add_move(source, target))
+            finally:
+                engine.worker.notify(LEDGER)  # If this try has failed, the worker takes over.
+                engine.worker.notify(target)
 
     def learn(self, namespace: Namespace, thread_id: str, *, into: Namespace) -> None:
         """Queue a lesson from a finished thread, for other users who name `into` in `shared=`.
@@ -173,6 +224,7 @@ class Upkeep(ItemStore):
         return worker.is_stuck if timeout is None else worker.is_held_back
 
     aforget = threaded(forget)
+    amove = threaded(move)
     alearn = threaded(learn)
     acompact = threaded(compact)
     aevolve = threaded(evolve)
@@ -186,3 +238,37 @@ def _checked_thread(thread_id: object) -> str:
     if thread_id == "":
         raise ValueError("thread_id is empty. Pass the id of one thread.")
     return limits.check_key(thread_id, "thread_id")
+
+
+def _checked_time(before: object) -> int:
+    if not isinstance(before, date):
+        raise TypeError(
+            f"before must be a datetime or a date, such as datetime.now(UTC) - timedelta(days=90), "
+            f"not {before!r:.80}."
+        )
+    if isinstance(before, datetime):
+        return clock.to_micros(before)
+    return clock.to_micros(datetime(before.year, before.month, before.day))
+
+
+def _forget_turns(
+    engine: Engine, prefix: Namespace, thread_id: str | None, before: int | None
+) -> int:
+    records = engine.records
+    times = () if before is None else (Between("at", high=before - 1),)
+    where = Where(prefix=prefix, kinds=("episode",), times=times)
+    if thread_id is not None:  # Only an episode has its thread's own mark.
+        either = marks.thread(thread_id), marks.value("thread_id", thread_id), marks.MANY_VALUES
+        where = Where(prefix=prefix, marks=(tuple(filter(None, either)),), times=times)
+    # The oldest go first, so that a crash half way brings back no fact that a later one replaced.
+    doomed = sorted(
+        (record.at, record.namespace, record.key)
+        for record in records.scan(where)
+        if thread_id in (None, record.thread_id)
+    )
+    now = (Between("created", high=clock.now()),)
+    existing = Where(prefix=prefix, kinds=VISIBLE_KINDS, times=now)
+    count = records.count(existing)
+    for start in range(0, len(doomed), PAGE):
+        engine.eraser.erase([(name, key) for _, name, key in doomed[start : start + PAGE]])
+    return count - records.count(existing) if doomed else 0

@@ -16,6 +16,7 @@ from ..model.status import Tally
 from ..provenance.erasure import Eraser
 from ..storage.records import Records
 from . import tuning
+from .moves import Move
 from .queue import job_of
 from .stretches import needs_call
 
@@ -46,6 +47,8 @@ class Jobs:
                     self._eraser.prepare(record, job_of(record))
             if first.kind == "erased":
                 self._eraser.finish(first, leased=True)
+            elif first.kind == "ledger":
+                Move(self._records, self._eraser, first).finish()
             elif first.kind in lessons.KINDS:
                 self._learn(first, usage or Usage(self._tally))
             elif not first.is_live(clock.now()):

@@ -114,7 +114,7 @@ def _recent(entry: Entry) -> Entry:
 
 
 class Forgotten:
-    """Which users were erased lately, so that a note written late does not bring one back.
+    """Which turns were erased or moved lately, so that a note written late shares their fate.
 
     With a `ledger`, other processes learn of an erasure too. It holds only hashes and times.
     """
@@ -122,18 +122,22 @@ class Forgotten:
     def __init__(self, ledger: Ledger | None) -> None:
         self._ledger = ledger
         self._lock = threading.Lock()
-        self._times: dict[Namespace, int] = {}
+        self._times: dict[str, int] = {}
         self._unshared: dict[str, int] = {}
+        self._moves: tuple[tuple[int, Namespace, Namespace], ...] = ()
 
-    def add(self, prefix: Namespace) -> None:
-        now, name = clock.now(), _digest(prefix)
+    def add(self, prefix: Namespace, thread_id: str | None, before: int | None) -> None:
+        time, name = clock.now(), _digest(prefix, thread_id)
         with self._lock:
-            self._times.pop(prefix, None)
-            self._times[prefix] = now
+            time = max(self._times.pop(name, 0), time if before is None else min(time, before))
+            self._times[name] = self._unshared[name] = time
             if len(self._times) > _REMEMBERED:
                 del self._times[next(iter(self._times))]
-            self._unshared[name] = now
         self.share()
+
+    def add_move(self, source: Namespace, target: Namespace) -> None:
+        with self._lock:
+            self._moves = (*self._moves[1 - _REMEMBERED :], (clock.now(), source, target))
 
     def share(self) -> None:
         """Tell the other processes. On a server over its quota, that waits for a later call."""
@@ -145,15 +149,31 @@ class Forgotten:
                     if self._unshared.get(name) == time:
                         del self._unshared[name]
 
+    def home(
+        self, namespace: Namespace, thread_id: str | None, began: int, *, anywhere: bool = False
+    ) -> Namespace | None:
+        """Where the note of a turn that began then belongs now. None if it has been erased.
+
+        Only with `anywhere` does it do I/O, to ask what other processes have erased.
+        """
+        for time, source, target in self._moves:
+            if source == namespace and time > began:
+                if began < self._erased_until(namespace, thread_id, anywhere) < time:
+                    return None
+                namespace = target
+        return None if began < self._erased_until(namespace, thread_id, anywhere) else namespace
+
     def here_since(self, namespace: Namespace, time: int) -> bool:
-        """Whether this process erased the user after `time`. It does no I/O."""
-        return any(self._times.get(prefix, 0) > time for prefix in _prefixes(namespace))
+        return self.home(namespace, None, time) is None
 
     def anywhere_since(self, namespace: Namespace, time: int) -> bool:
-        names = [_digest(prefix) for prefix in _prefixes(namespace)]
-        entries = self._ledger.read(*map(_key, names)) if self._ledger else []
-        elsewhere = any(entry.get(name, 0) > time for entry in entries for name in names)
-        return elsewhere or self.here_since(namespace, time)
+        return self.home(namespace, None, time, anywhere=True) is None
+
+    def _erased_until(self, namespace: Namespace, thread_id: str | None, anywhere: bool) -> int:
+        prefixes = [namespace[: depth + 1] for depth in range(len(namespace))]
+        names = [_digest(prefix, thread) for prefix in prefixes for thread in {None, thread_id}]
+        shared = self._ledger.read(*map(_key, names)) if self._ledger and anywhere else []
+        return max(entry.get(name, 0) for entry in (self._times, *shared) for name in names)
 
     def prune(self) -> None:
         """Drop the erasures that are older than any note that can still be waiting."""
@@ -172,12 +192,9 @@ def _with(name: str, time: int, entry: Entry) -> Entry:
     return entry | {name: max(time, entry.get(name, 0))}
 
 
-def _prefixes(namespace: Namespace) -> list[Namespace]:
-    return [namespace[: depth + 1] for depth in range(len(namespace))]
-
-
-def _digest(prefix: Namespace) -> str:
-    return hashlib.blake2b(".".join(prefix).encode(errors="replace"), digest_size=8).hexdigest()
+def _digest(prefix: Namespace, thread_id: str | None) -> str:
+    name = ".".join(prefix) + ("" if thread_id is None else f"\0{thread_id}")
+    return hashlib.blake2b(name.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def _key(digest: str) -> str:

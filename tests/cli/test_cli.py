@@ -1,10 +1,12 @@
 """The `langgraph-amem` command."""
 
 import io
+import itertools
 import json
 import signal
 import subprocess
 import sys
+from datetime import datetime
 from urllib.request import urlopen
 
 import pytest
@@ -200,3 +202,25 @@ def test_forget_names_every_namespace_before_it_asks_and_in_its_report(run):
     report = run("forget --user team")
     assert all(f"{team}: 3 records" in report for team in teams)
     assert run("forget --user al --json") == {"erased": 3, "namespaces": [list(AL)]}
+
+
+def test_forget_takes_a_thread_or_a_date_as_people_write_it(run):
+    with AMemStore("memory", embeddings=WordEmbeddings()) as store:
+        for user, day in itertools.product((AL, ("memories", "bo")), range(1, 7)):
+            store.remember(user, "Old", thread_id=f"t{day}", at=datetime(2024, 3, 20 + day))
+        store.remember(AL, "New")
+    assert run("forget --user al --thread t1 --json") == {"erased": 1, "namespaces": [list(AL)]}
+    assert "4 March or 3 April" in run("forget --before 03/04/2024", fails=True)
+    for vague in ("90", "March", "2024-13-45", ""):
+        assert "is not a whole date" in run("forget --before", vague, fails=True)
+    assert "--user" in run("forget --thread t2", fails=True)
+    run("forget --before 90d", stdin=Terminal("n\n"), fails=True)
+    for written, erased in [
+        ("2024-03-22", 1),
+        ("23.03.2024", 2),
+        ("March 24, 2024", 2),
+        ("2024-03-25T00:30+01:00", 2),
+        ("90 days", 4),
+    ]:
+        assert run("forget --json --before", written)["erased"] == erased
+    assert run("status --json")["episodes"] == 1
