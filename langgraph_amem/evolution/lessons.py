@@ -36,7 +36,7 @@ from ..storage import marks
 from ..storage.backend import Order, Where
 from ..storage.reader import Reader
 from ..storage.records import Records, RecordUpdate
-from ..text.anonymity import GAP, Anonymiser
+from ..text.anonymity import Anonymiser
 from ..text.terms import identifiers
 from ..text.words import clip, stems, words
 from .link import nearest, sharing_words
@@ -52,10 +52,11 @@ _TICKET_CHARS = 24_000  # A longer ticket is shown with each of its parts cut sh
 _TURN_CHARS = 4_000
 _PART_CHARS = 240
 _STEPS, _SITUATIONS, _COMPARED = 4, 3, 3
-_COPIED_WORDS = 8  # A step that repeats this many of the customer's words in a row is theirs.
+_COPIED_WORDS = 6  # A part that repeats this many of the customer's words in a row is theirs.
 _DRAFT_WAIT_SECONDS = 1.0
 _DAY = 24 * 60 * clock.MINUTE
 _SENTENCE_END = re.compile(r"(?<=\w\w[.!?])\s+(?![a-z])|(?<=[。！？])")
+_CLAUSE_END = re.compile(r"(?<=[,;:!?.]) ")
 
 _WRITE = """\
 You turn a finished support ticket into a lesson for the agents who will serve other customers. \
@@ -378,7 +379,12 @@ def _grounded(parts: Sequence[_Part], turns: Sequence[Record]) -> Iterator[_Part
         our_stems |= stems(answered.replace("_", " "))
     for part in parts:
         if part.kind not in called:
-            yield from [part] if stems(part.text.replace(GAP, "")) else []
+            # A problem may open in the customer's words, if it is one that the desk took up.
+            first, *clauses = _CLAUSE_END.split(part.text)
+            is_taken_up = identifiers(first) or not our_stems.isdisjoint(stems(first))
+            own = (clause for clause in clauses if theirs.isdisjoint(_runs(clause)))
+            if stems(part.text) and (is_taken_up or theirs.isdisjoint(_runs(first))):
+                yield part._replace(text=" ".join([first, *own]).rstrip(",;:"))
         elif not part.tool or part.tool in called[part.kind]:
             used = stems(part.text)
             is_ours = len(used & our_stems) > len(used & their_stems - our_stems)

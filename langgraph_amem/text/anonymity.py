@@ -38,7 +38,8 @@ _WORD = re.compile(f"{_LETTER}+")
 _CODE = rf"{_LETTER}+(?:(?:[-_.+@/:%=?&]|://){_LETTER}+)*"
 _TOKEN = re.compile(rf"\+?\(?\d+(?:[ ().-]{{1,2}}\d+)*\)?(?:[ ]|\)[ -]?)\d+(?:[.-]\d+)*\b|{_CODE}")
 _QUANTITY = re.compile(r"\d{1,3}(?:[.:/-]\d{1,2})?(?:[a-z]{0,4}|(?:-[a-z]+)+)", re.IGNORECASE)
-_SHORT_CODE = re.compile(r"[a-z]{1,4}[-_]?\d{1,3}|0x[\da-f]+", re.IGNORECASE)
+# The usual shapes of an error code and a version, which are too short to number a customer.
+_SHORT_CODE = re.compile(r"[a-z]{1,4}[-_]?\d{1,3}|0x[\da-f]+|v?\d\.\d\d?\.\d", re.IGNORECASE)
 _LOCATOR = re.compile(r"@|://|\w\w\.[a-z]{2,}", re.IGNORECASE)  # An email address or a link.
 _PHONE_DIGITS = 7
 _NAME_WORDS = 4

@@ -146,7 +146,8 @@ class Move:
     def _moved(self, record: Record) -> Record:
         if not self._renamed:
             return record
-        return replace(self._with_new_keys(record), key=self._placed(record.ref).key)
+        linked: Record = self._with_new_keys(record)
+        return replace(linked, key=self._placed(record.ref).key)
 
     def _placed(self, ref: Ref) -> Ref:
         """The target keeps its keys. A record whose key is taken there gets a longer one."""

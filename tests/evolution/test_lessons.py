@@ -246,6 +246,16 @@ def test_an_order_is_left_out_though_the_agent_echoes_it(desk):
     assert lessons(store)[0].text == "Problem: It shows E-417. Worked: update_firmware."
 
 
+@pytest.mark.parametrize(
+    ("problem", "kept"), [(f"It shows E-417; {ORDER}", ["Problem: It shows E-417"]), (ORDER, [])]
+)
+def test_an_order_does_not_pass_for_the_problem(desk, problem, kept):
+    store = desk(teacher(FIRMWARE | {"problem": problem}))
+    store.remember(ANA, ORDER, reply="I cannot.", thread_id="t1")
+    learned(store, ANA)
+    assert [lesson.text.split(".")[0] for lesson in lessons(store)] == kept
+
+
 def test_the_second_look_reads_no_customer_and_can_stop_a_lesson(desk):
     store = desk(llm := teacher(is_safe=lambda part: "problem" not in part))
     learned(store, ANA)

@@ -35,6 +35,10 @@ def test_support_agent(run_example):
     assert "Strandgaten 18" in memory
     assert re.search(r"1\. episode: My espresso.*\n.*keywords: .+\n.*links: +\[2", output)
     assert re.search(r"\d+ tokens of 300", output)
+    lesson = re.search(r"<memory>.*?</memory>", output, re.DOTALL)[0]
+    assert all(kept in lesson for kept in ("Moka Pro", "E-417", "update_firmware", "2.4.1"))
+    assert not re.search("Ines|Duarte|41230", lesson)
+    assert "after that customer is erased: 0" in output
 
 
 def test_incident_agent(run_example):
