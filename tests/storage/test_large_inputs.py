@@ -1,4 +1,4 @@
-"""No call into Qdrant is large, whatever the input. benchmarks/stalls.py has the times."""
+"""No call into Qdrant is large, whatever the input. benchmarks/speed.py has the times."""
 
 import json
 import random
