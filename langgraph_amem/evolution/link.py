@@ -1,5 +1,6 @@
 """Link: finding the notes that belong with a new one, and joining them both ways."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from . import tuning
 
 SIMILAR_LINKS = 3
 LINK_CLOSENESS = 0.3
+COMPARED_NOTES = 4_000  # A folder compares a vector with each note, so its cost must end somewhere.
 _PROPOSED_KINDS: dict[str, LinkKind] = {kind: kind for kind in ("updates", "continues", "same")}
 _OPPOSITES: dict[LinkKind, LinkKind] = {
     "previous": "next",
@@ -54,33 +56,38 @@ def nearest(records: Records, note: Record, where: Where, limit: int) -> list[tu
     vectors = records.dense_vectors(note)
     if not vectors:
         return []
-    [cosines] = records.backend.search([Search("dense", vectors[0], where, limit)])
-    found = records.read(cosines)
     return [
-        (found[id_], records.embedder.closeness(cosine))
-        for id_, cosine in cosines.items()
-        if id_ in found and found[id_].is_note and found[id_].key != note.key
+        (other, records.embedder.closeness(cosine))
+        for other, cosine in records.search(Search("dense", vectors[0], where, limit))
+        if other.is_note and other.key != note.key
     ]
 
 
 def sharing_words(records: Records, note: Record, where: Where, limit: int) -> list[Record]:
     """The notes that share this one's rarest words, such as the name of a person or a thing."""
     terms = query_terms(clip(note.text, tuning.QUERY_CHARS))
-    if not terms:
-        return []
-    [scores] = records.backend.search([Search("terms", terms, where, limit)])
-    found = records.read(scores)
-    return [found[id_] for id_ in sorted(found, key=lambda i: (-scores[i], found[i].created))]
+    found = records.search(Search("terms", terms, where, limit))
+    return [other for other, _ in sorted(found, key=lambda pair: (-pair[1], pair[0].created))]
 
 
 def older_than(note: Record, *kinds: str) -> Where:
     return Where(note.namespace, kinds=kinds, times=(Between("created", high=note.created - 1),))
 
 
-def similarity_links(records: Records, note: Record) -> list[Link]:
+def horizon(records: Records, note: Record) -> tuple[Between, ...]:
+    """How far back this note and later ones are compared by meaning. Keywords reach further."""
+    older = older_than(note)
+    return records.backend.within_reach(older, COMPARED_NOTES).times[len(older.times) :]
+
+
+def since(where: Where, horizon: tuple[Between, ...]) -> Where:
+    return dataclasses.replace(where, times=(*where.times, *horizon))
+
+
+def similarity_links(records: Records, note: Record, horizon: tuple[Between, ...]) -> list[Link]:
     if is_small_talk(note.text) or note.supports:
         return []
-    where, limit = Walls().places(note, older_than(note), 2 * SIMILAR_LINKS)[0]
+    where, limit = Walls().places(note, since(older_than(note), horizon), 2 * SIMILAR_LINKS)[0]
     found = nearest(records, note, where, limit)
     close = {other.ref: closeness for other, closeness in found if closeness >= LINK_CLOSENESS}
     said = [other for other, _ in found if other.ref in close and not other.supports]

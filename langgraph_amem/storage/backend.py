@@ -194,6 +194,9 @@ class Backend(Protocol):
     def fetch(self, questions: Sequence[Search | Listing]) -> Fetched:
         """Answer all these in one request. No question has an empty query, limit or id list."""
 
+    def within_reach(self, where: Where, most: int) -> Where:
+        """`where`, cut to its latest `most` points if a dense search would compare every one."""
+
     def count(self, where: Where) -> int: ...
 
     def namespaces(self, where: Where) -> list[Namespace]:

@@ -6,6 +6,7 @@ lock costs no parallelism, and work is cut into calls that take some tens of mil
 """
 
 import bisect
+import dataclasses
 import shutil
 import threading
 import time
@@ -20,6 +21,7 @@ from ..model.errors import BackendError, NoRoomError, StoreMissingError, closed_
 from ..model.record import FORMAT, Namespace, Record
 from . import marks
 from .backend import (
+    Between,
     Fetched,
     Listing,
     Order,
@@ -311,6 +313,15 @@ class EdgeBackend:
         request = edge.ScrollRequest(None, limit, filter_of(where), False, False, order_by)
         with self._using() as shard:
             return {str(found.id): 0.0 for found in shard.scroll(request)[0]}
+
+    def within_reach(self, where: Where, most: int) -> Where:
+        with self._using() as shard:
+            if self.count(where) <= most:
+                return where
+            latest = _order_by(Order("created", descending=True), where)
+            request = edge.ScrollRequest(None, most, filter_of(where), False, False, latest)
+            [last] = self.records([str(shard.scroll(request)[0][-1].id)]).values()
+        return dataclasses.replace(where, times=(*where.times, Between("created", last.created)))
 
     def count(self, where: Where) -> int:
         with self._using() as shard:

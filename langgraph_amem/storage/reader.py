@@ -89,6 +89,12 @@ class Reader:
         answers = iter(fetched.scores)
         return fetched._replace(scores=[next(answers) if real else {} for real in is_real])
 
+    def search(self, search: Search) -> list[tuple[Record, float]]:
+        """The live records that a search finds, with their scores, best first."""
+        fetched = self.fetch([search])
+        [scores] = fetched.scores
+        return [(record, scores[id_]) for id_, record in fetched.live(scores).items()]
+
     def get(self, namespace: Namespace, key: str) -> Record | None:
         return next(iter(self.read([point_id(namespace, key)]).values()), None)
 
@@ -149,9 +155,7 @@ class Reader:
     def mentioning(self, namespace: Namespace, stamp: str) -> list[Record]:
         within = None if stamp.startswith(LEARNING) else namespace
         marked = self.scan(Where(within, marks=((marks.mention(stamp),),)))
-        return [
-            record for record in marked if stamp in record.mentions()
-        ]  # A mark is only a prefix.
+        return [each for each in marked if stamp in each.mentions()]  # A mark is only a prefix.
 
     def first(self, where: Where, order: Order, limit: int = 1) -> list[Record]:
         return [record_of(point) for point in self.backend.first(where, order, limit)]

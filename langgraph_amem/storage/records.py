@@ -103,13 +103,23 @@ class Records(Reader):
         pairs = zip(results, edits, strict=True)
         return [result if result and result.ref == ref else None for result, (ref, _) in pairs]
 
-    def change(self, changes: Sequence[RecordUpdate]) -> list[Record | None]:
+    def change(
+        self, changes: Sequence[RecordUpdate], known: Known | None = None
+    ) -> list[Record | None]:
         """Apply changes to distinct keys, each atomically, and return what is now stored.
 
         If the embedder is down, a record is stored as `unembedded`, with the vectors that it had.
+        `known` has vectors that were made beforehand.
         """
-        starts = range(0, len(changes), PAGE)
-        return [each for at in starts for each in self._change(changes[at : at + PAGE], Known())]
+        pages = (changes[at : at + PAGE] for at in range(0, len(changes), PAGE))
+        return [each for page in pages for each in self._change(page, Known(known or {}))]
+
+    def vectors_for(self, records: Sequence[Record]) -> Known:
+        """The vectors that these stored records have or need, as far as the embedder is up."""
+        known = self._stored_vectors([point_id(each.namespace, each.key) for each in records])
+        with suppress(EmbedderDownError):
+            self._embed_missing((texts_of(record, self.window) for record in records), known)
+        return known
 
     def embed(self, records: Sequence[Record]) -> None:
         """Make the vectors that `unembedded` records lack, or raise `EmbedderDownError`."""
@@ -178,8 +188,11 @@ class Records(Reader):
         if (erasure := _erasure.get()) and erasure.is_refused:
             return  # Its job still has traces to clear.
         ids = [point_id(record.namespace, record.key)]
-        while (found := self.backend.read(ids)) and record_of(found[0]).ref == record.ref:
+        seen = [p for p in self.backend.last_seen(ids).values() if record_of(p).ref == record.ref]
+        found = seen or self.backend.read(ids)
+        while found and record_of(found[0]).ref == record.ref:
             self.backend.delete(ids, version=found[0].payload["version"])
+            found = self.backend.read(ids)
 
     def reembed(self, progress: Callable[[int], object]) -> None:
         """Rebuild the whole store with this embedder."""
@@ -207,7 +220,8 @@ class Records(Reader):
             for id_, (old, new) in changed.items()
             if not (old and old.unembedded == new.unembedded and same_texts(old, new, self.window))
         }
-        known |= self._stored_vectors([i for i in stale if changed[i][0] and stale[i].embedded])
+        partial = (i for i, texts in stale.items() if not known.keys() >= set(texts.embedded))
+        known |= self._stored_vectors([id_ for id_ in partial if changed[id_][0]])
         if not _embedding_later.get():
             with suppress(EmbedderDownError):  # The embedder has reported it to its `on_error`.
                 self._embed_missing(stale.values(), known)

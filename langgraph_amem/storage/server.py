@@ -128,19 +128,18 @@ class ServerBackend:
 
     def swap(self, swaps: Sequence[Swap], *, erasing: bool = False) -> list[bool]:
         self._collection.upgrade()
-        won = []
+        ids = [swap.point.id for swap in swaps]
+        before, won = self.last_seen(ids), []
         for request in _requests(swaps):
-            ids = [swap.point.id for swap in request]
-            before = self.last_seen(ids)
             self._write("batch_update_points", update_operations=list(map(_operation, request)))
-            # Qdrant does not say whether a condition held, so read the new version back.
-            versions = {point.id: point.payload["version"] for point in self.read(ids)}
-            for point, version in request:
-                won.append(versions.get(point.id) == point.payload["version"])
-                old = before.get(point.id)
-                kept = old.vectors if old and old.payload["version"] == version else None
-                if won[-1]:
-                    self._keep([point._replace(vectors=kept) if point.vectors is None else point])
+        # Qdrant does not say whether a condition held, so read the new versions back.
+        versions = {point.id: point.payload["version"] for point in self.read(ids)}
+        for point, version in swaps:
+            won.append(versions.get(point.id) == point.payload["version"])
+            old = before.get(point.id)
+            kept = old.vectors if old and old.payload["version"] == version else None
+            if won[-1]:
+                self._keep([point._replace(vectors=kept) if point.vectors is None else point])
         return won
 
     def delete(self, ids: Sequence[str], *, version: str | None = None) -> None:
@@ -204,6 +203,9 @@ class ServerBackend:
             params=params,
             with_payload=["record"] if search.records else False,
         )
+
+    def within_reach(self, where: Where, most: int) -> Where:
+        return where  # A large namespace has a graph.
 
     def count(self, where: Where) -> int:
         return int(self._call("count", count_filter=_filter(where)).count)

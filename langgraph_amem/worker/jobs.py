@@ -68,10 +68,8 @@ class Jobs:
     def _index(self, claimed: Sequence[Record]) -> set[Ref]:
         for record in claimed:
             self._eraser.clear_replaced(record)
-            if record.is_note:
-                indexing.index_note(
-                    self._records, self._eraser, record, consult=self._consults(record)
-                )
+        if notes := [record for record in claimed if record.is_note]:
+            indexing.index_notes(self._records, self._eraser, notes, self._consults)
         unlinked = {r.ref for r in claimed if r.is_note and r.unembedded and not r.supports}
 
         def advance(old: Record) -> Record:

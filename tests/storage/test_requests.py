@@ -1,5 +1,6 @@
 """How many requests the work takes on a server, and that saving them changes no result."""
 
+from langgraph_amem.evolution import link
 from langgraph_amem.storage.backend import Listing, Order, Search, Where
 from langgraph_amem.storage.reader import point_id
 from langgraph_amem.store.base import internals_of
@@ -55,3 +56,12 @@ def test_what_another_process_wrote_meanwhile_is_not_mistaken_for_what_was_last_
     other.delete(AL, "locker")
     one.remember(AL, "My locker is 214", key="locker")
     assert other.get_note(AL, "locker").text == "My locker is 214"
+
+
+def test_a_large_folder_links_by_meaning_among_the_latest_notes(open_store, monkeypatch):
+    monkeypatch.setattr(link, "COMPARED_NOTES", 2)
+    store = open_store(embeddings=WordEmbeddings())
+    for key in "abcd":
+        store.remember(AL, f"My greyhound Rex hurt his paw {key}", key=key)
+        assert store.flush()
+    assert sorted(store.get_note(AL, "d").links) == ["b", "c"]
