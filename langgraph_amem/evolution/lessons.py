@@ -33,7 +33,7 @@ from ..model.record import (
 from ..provenance.erasure import Eraser
 from ..provenance.revisions import MAX_SUPPORTS, with_tickets, without_traces
 from ..storage import marks
-from ..storage.backend import Order, Where
+from ..storage.backend import Between, Order, Where
 from ..storage.reader import Reader
 from ..storage.records import Records, RecordUpdate
 from ..text.anonymity import Anonymiser
@@ -256,9 +256,14 @@ class Lessons:
         known, corrects = self._match(checked, ask)
 
         def take_in(old: Record) -> Record:
-            version = max(ticket.version for ticket in old.tickets)
-            new = [each if corrects else replace(each, version=version) for each in checked.tickets]
-            folded = with_tickets(old, (*_others(old, new), *new))
+            tickets = [*_others(old, checked.tickets), *checked.tickets]
+            if not corrects:  # Tickets that agree are as new as the latest of them.
+                agreed = {max(each.version for each in one.tickets) for one in (old, checked)}
+                tickets = [
+                    replace(each, version=max(agreed)) if each.version in agreed else each
+                    for each in tickets
+                ]
+            folded = with_tickets(old, tickets)
             # Its job checks the new tickets, in case this process dies before it can.
             job = old.job or Job("evolve", clock.now(), use_llm=False)
             return replace(folded, updated=clock.now(), job=job)
@@ -275,12 +280,16 @@ class Lessons:
 
     def _match(self, lesson: Record, ask: Ask) -> tuple[Record | None, bool]:
         """The known lesson that this one belongs to, and whether the two disagree."""
-        records, where = self._records, Where(lesson.namespace, kinds=("lesson",))
-        near = [other for other, _ in nearest(records, lesson, where, 2 * _COMPARED)]
-        alike = sharing_words(records, lesson, where, 2 * _COMPARED)
+        records, limit = self._records, 2 * _COMPARED
+        # Newer lessons mostly wait for their own turn, and must not crowd out the older ones.
+        older, newer = (
+            Where(lesson.namespace, kinds=("lesson",), times=(Between("created", *span),))
+            for span in ((None, lesson.created - 1), (lesson.created + 1, None))
+        )
+        near = ([other for other, _ in nearest(records, lesson, w, limit)] for w in (older, newer))
         found = {
             other.ref: other
-            for ranking in (near, alike)
+            for ranking in (*near, sharing_words(records, lesson, older, limit))
             for other in [each for each in ranking if _may_join(lesson, each)][:_COMPARED]
         }
         known = {f"k{n}": each for n, each in enumerate(sorted(found.values(), key=_text), 1)}
@@ -452,11 +461,11 @@ def _shown(turns: Sequence[Record]) -> list[dict[str, object]]:
 
 def _may_join(lesson: Record, other: Record) -> bool:
     """Not one that waits for its own turn, nor one about other error codes."""
-    if other.ref == lesson.ref or (job_calls(other) and other.job and other.job.stage != "failed"):
+    if job_calls(other) and other.job and other.job.stage != "failed":
         return False
     ours, theirs = (
-        {code for code in identifiers(each.text) if any(map(str.isdigit, code))}
-        for each in (lesson, other)
+        {code for code in identifiers(problem) if any(map(str.isdigit, code))}
+        for problem in (re.split(" (?:Worked|Failed): ", each.text)[0] for each in (lesson, other))
     )
     return not (ours and theirs and ours.isdisjoint(theirs))
 

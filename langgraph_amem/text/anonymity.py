@@ -12,6 +12,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..model.record import Record
+from .english import ROLES
 from .german import is_german
 from .redaction import redact_secrets
 from .words import stems
@@ -36,13 +37,15 @@ _JOINED = "\u0590-\u06ff\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac
 _LETTER = rf"(?:[^\W_{_JOINED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
 _WORD = re.compile(f"{_LETTER}+")
 _CODE = rf"{_LETTER}+(?:(?:[-_.+@/:%=?&]|://){_LETTER}+)*"
-_TOKEN = re.compile(rf"\+?\(?\d+(?:[ ().-]{{1,2}}\d+)*\)?(?:[ ]|\)[ -]?)\d+(?:[.-]\d+)*\b|{_CODE}")
+_SPACED_DIGITS = r"\+?\(?\d++(?:[ ().-]{1,2}\d++){0,8}\)?(?: |\)[ -]?)\d+(?:[.-]\d+)*\b"
+_TOKEN = re.compile(f"{_SPACED_DIGITS}|{_CODE}")
 _QUANTITY = re.compile(r"\d{1,3}(?:[.:/-]\d{1,2})?(?:[a-z]{0,4}|(?:-[a-z]+)+)", re.IGNORECASE)
 # The usual shapes of an error code and a version, which are too short to number a customer.
 _SHORT_CODE = re.compile(r"[a-z]{1,4}[-_]?\d{1,3}|0x[\da-f]+|v?\d\.\d\d?\.\d", re.IGNORECASE)
 _LOCATOR = re.compile(r"@|://|\w\w\.[a-z]{2,}", re.IGNORECASE)  # An email address or a link.
 _PHONE_DIGITS = 7
 _NAME_WORDS = 4
+_METADATA_CHARS = 4_000
 _PART_CHARS = 4  # A piece of a number, such as a card's last digits, identifies from this length.
 
 _FIELD = re.compile(
@@ -73,6 +76,7 @@ _LIVES_AT = re.compile(
     rf"|\b(\d+\w? (?:{_LETTER}+ ){{1,3}}(?:street|st|road|rd|avenue|ave|lane|boulevard|blvd))\b",
     re.I,
 )
+_POSTCODE = re.compile(r"\b[a-z]{1,2}\d[a-z\d]? \d[a-z][a-z\d]\b", re.I)  # Its halves are short.
 _OWNED = re.compile(rf"\b(?:my|our|your|the|an?) (?=({_RUN}))", re.I)  # A person takes no article.
 _SENTENCE_START = re.compile(r"""(?:\A|[.!?:;\n])[\s\W]{0,8}\Z""")
 
@@ -105,7 +109,8 @@ class Anonymiser:
         self._suspect: set[str] = set()  # Likewise, but the LLM can vouch for them.
         self._phrases: set[str] = set()
         self._public: set[str] = set()
-        self._ordinary: set[int] = set(stems(" ".join(_LABELS)))  # What the desk writes small.
+        # The stems of the words that the desk writes in small letters.
+        self._ordinary: set[int] = set(stems(" ".join(_LABELS | ROLES)))
         self._vouched = {key for term in vouched for key in _keys(term)}
         self._tools = {step.tool for turn in turns for step in turn.steps}
         self._said = {key for turn in turns for key in _keys(turn.text)}
@@ -166,7 +171,7 @@ class Anonymiser:
         for turn in turns:
             self._add_name(turn.speaker or "")
             self._private.add(_key(turn.thread_id or ""))
-            self._read(turn.metadata or "")
+            self._read((turn.metadata or "")[:_METADATA_CHARS])
             self._read(turn.text)
             codes = {_key(t) for t in _TOKEN.findall(turn.text) if _is_code(t)} - heard
             if was_asked:  # An answer to "What is your account number?" has no label of its own.
@@ -238,6 +243,8 @@ class Anonymiser:
             if not name and len(said.split()) <= 2 and not re.search(r"ing\b", said):
                 name = said  # A name in small letters ends its clause, and a verb goes on.
             self._private.update(_keys(name))
+        for postcode in _POSTCODE.findall(text):
+            self._add_private(postcode)
         for match in _LIVES_AT.finditer(text):
             self._add_private(match[2] or _before_stop_word(match[1], _NAME_WORDS))
 
@@ -259,7 +266,7 @@ class Anonymiser:
         self._add_private(name)
         plain = (token for token in _TOKEN.findall(name) if not _is_code(token))
         self._names.update(key for token in plain for key in _keys(token) if len(key) > 1)
-        self._names -= _LABELS
+        self._names -= _LABELS | ROLES
 
     def _add_private(self, text: str) -> None:
         text = _visible(text)

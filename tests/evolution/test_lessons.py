@@ -75,6 +75,16 @@ def test_tickets_that_are_learned_at_once_make_one_lesson(open_at):
     assert "E-417" not in exported(store)
 
 
+def test_a_crowd_of_waiting_lessons_still_finds_the_known_one(open_store, desk, tmp_path):
+    with open_store(tmp_path, worker=False, embeddings=InstantEmbeddings()) as store:
+        for number in range(20):
+            ticket(store, user_namespace(number))
+            store.learn(user_namespace(number), "t1", into=LESSONS)
+    store = desk(path=tmp_path)
+    assert store.flush(60)
+    assert [len(lesson.sources) for lesson in lessons(store)] == [20]
+
+
 def test_lessons_about_other_error_codes_stay_apart(desk):
     problems = iter(["The router shows E-417.", "The router shows E-502."])
     store = desk(teacher(lambda _: FIRMWARE | {"problem": next(problems)}, relation="same"))
@@ -99,12 +109,13 @@ def test_a_later_ticket_corrects_a_lesson_until_it_is_erased(desk):
     assert "replace_router" not in exported(store)
 
 
-def test_an_older_ticket_does_not_correct_a_newer_one(desk):
+def test_a_ticket_does_not_correct_what_a_later_one_has_confirmed(desk):
     store = desk()
-    learned(store, ANA)
-    learned(store, BEN, replaced=True, at=datetime(2020, 1, 1, tzinfo=UTC))
+    learned(store, ANA, at=datetime(2020, 1, 1, tzinfo=UTC))
+    learned(store, CAI, at=datetime(2022, 1, 1, tzinfo=UTC))
+    learned(store, BEN, replaced=True, at=datetime(2021, 1, 1, tzinfo=UTC))
     [lesson] = lessons(store)
-    assert (lesson.text, len(lesson.sources)) == (TEXT, 2)
+    assert (lesson.text, len(lesson.sources)) == (TEXT, 3)
 
 
 def test_feedback_ranks_lessons(open_store):

@@ -31,6 +31,7 @@ MARKED = [
     (turn("Call (415) 555-0132"), "415.555.0132"),
     (turn("ship it to 12 elm street please"), "12 Elm Street"),
     (turn("I live at Strandgaten 18"), "Strandgaten 18"),
+    (turn("It is in Leeds LS1 4AB"), "LS1 4AB"),
     (turn("See https://example.org/u/77"), "https://example.org/u/77"),
     (turn(arguments='{"user_id":"aarav_garcia_1177"}'), "aarav_garcia_1177"),
     (turn(arguments='{"user_id":"aarav_garcia_1177"}'), "Garcia"),
