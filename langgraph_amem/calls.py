@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from anyio import CapacityLimiter, to_thread
+
 from .model.errors import BackendError, closed_error
 from .portal import start_thread
 
@@ -55,6 +57,11 @@ def start(name: str, work: Callable[[], T]) -> Future[T]:
 
     start_thread(name, run)
     return call
+
+
+async def off_loop(work: Callable[..., T], *arguments: object) -> T:
+    """Run `work` in a thread that takes no place in the pool that the application shares."""
+    return await to_thread.run_sync(work, *arguments, limiter=CapacityLimiter(1))
 
 
 class Breaker:

@@ -6,8 +6,8 @@ shows the block, so it would never match again. Older OpenAI models need no brea
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,8 +15,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.tracers.context import register_configure_hook
 
+from .messages import latest_request
 from .prompt import Prompt, text_part, with_content
-from .turn import latest_request
 
 _ANTHROPIC_MARK = "cache_control"
 _OPENAI_MARK = "prompt_cache_breakpoint"
@@ -24,59 +24,46 @@ _MAX_BREAKPOINTS = 4  # Anthropic refuses a request with more.
 _LOOKBACK = 20  # Anthropic looks for an earlier entry within this many blocks of a breakpoint.
 
 
-def marked_by_usage(prompt: Prompt) -> list[BaseMessage]:
-    """For the hooks, which never see the model: go by what its earlier answers say of caching."""
-    answers = [m for m in prompt.history if isinstance(m, AIMessage) and m.response_metadata]
-    if len({answer.response_metadata.get("model_name") for answer in answers}) != 1:
-        return prompt.with_memory()  # The next model may refuse the last one's breakpoints.
-    if answers[-1].response_metadata.get("model_provider") != "anthropic":
-        return _for_openai(prompt, answers[-1].response_metadata.get("model_name") or "")
-    usages = [_cache_usage(answer) for answer in answers]
-    if usages[-1] and not any(usages[-1].values()):
-        return prompt.with_memory()  # The application does not use the cache.
-    # A short-lived breakpoint may not come before a long-lived one, so the latest write decides.
-    written = (
-        {name for name, count in usage.items() if count} - {"cache_read"} for usage in usages
-    )
-    hourly = [kinds for kinds in written if kinds][-1:] == [{"ephemeral_1h_input_tokens"}]
-    return _for_anthropic(prompt, {"type": "ephemeral", **({"ttl": "1h"} if hourly else {})})
-
-
 class _Marker(BaseCallbackHandler):
-    """Sets the breakpoint as the model starts, when every middleware has added its own."""
+    """Sets the breakpoint as a model starts, as only then are the model and its marks known.
+
+    The hooks cannot wrap the model's call, so this hears every call, and acts on those that have
+    messages from `watch`.
+    """
 
     run_inline = True
-    ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
+    ignore_llm = ignore_chain = ignore_agent = ignore_retriever = True
+    ignore_retry = ignore_custom_event = True
 
-    def __init__(self, prompt: Prompt) -> None:
-        self._prompt = prompt
-        self.messages = [message.model_copy() for message in prompt.with_memory()]
+    def __init__(self) -> None:
+        # By the id of the message that carries the block, for as long as that message lives.
+        self._watched: dict[int, tuple[Prompt, list[weakref.ref[BaseMessage]]]] = {}
+
+    def watch(self, prompt: Prompt, copies: Sequence[BaseMessage]) -> None:
+        """Give these copies of the prompt's messages a breakpoint, if their model allows one."""
+        if prompt.carrier is not None and prompt.history:
+            carrier = copies[prompt.carrier]
+            self._watched[id(carrier)] = prompt, list(map(weakref.ref, copies))
+            weakref.finalize(carrier, self._watched.pop, id(carrier), None)
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any
     ) -> None:
-        ours = {id(message) for message in self.messages}
-        if not any(id(message) in ours for message in messages[0]):
-            return  # A middleware is calling a model of its own.
-        added = [message for message in messages[0] if isinstance(message, SystemMessage)]
-        marked = _marked_by_request(self._prompt, kwargs.get("invocation_params") or {}, added)
-        for copy, wanted in zip(self.messages, marked, strict=True):
-            copy.content, copy.response_metadata = wanted.content, wanted.response_metadata
+        found = next(filter(None, (self._watched.get(id(each)) for each in messages[0])), None)
+        if found is None:
+            return
+        prompt, copies = found
+        system = [message for message in messages[0] if isinstance(message, SystemMessage)]
+        marked = _marked_by_request(prompt, kwargs.get("invocation_params") or {}, system)
+        for position, (reference, wanted) in enumerate(zip(copies, marked, strict=True)):
+            if copy := reference():
+                copy.content = wanted.content
+                if position < (prompt.carrier or 0):
+                    copy.response_metadata = wanted.response_metadata
 
 
-_marker: ContextVar[_Marker | None] = ContextVar("amem_cache_marker", default=None)
-register_configure_hook(_marker, inheritable=False)
-
-
-@contextmanager
-def marked_on_call(prompt: Prompt) -> Iterator[list[BaseMessage]]:
-    """For the middleware: yield messages that get a breakpoint if the model call allows one."""
-    marker = _Marker(prompt)
-    token = _marker.set(marker)
-    try:
-        yield marker.messages
-    finally:
-        _marker.reset(token)
+marker = _Marker()
+register_configure_hook(ContextVar("amem_cache_marker", default=marker), inheritable=False)
 
 
 def _marked_by_request(

@@ -1,29 +1,18 @@
 """Memory as two graph nodes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langgraph.runtime import Runtime, get_runtime
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableLambda
 
-from ..model.record import Namespace
-from ..store.base import internals_of
-from ..store.facade import AMemStore
-from . import caching
-from . import turn as turns
-from .core import TurnMemory
-from .identity import find_store, signed_in, thread_of
-from .run import STATE_KEY, LiveRun, Run, is_same_user, traffic_of
-from .scope import GUEST
-from .upstream import Invocation, read_channel
-from .waiting import Allowance, off_loop
+from ..calls import off_loop
+from .messages import is_from_user, messages_of, text_of
+from .session import PROMPT_KEY, STATE_KEY, Memory, Session
 
 Update = dict[str, Any]
-_PROMPT_KEY = "llm_input_messages"
 
 
-class AMemHooks(TurnMemory):
+class AMemHooks(Memory):
     """Memory as two nodes, for `create_react_agent` and for a hand-built `StateGraph`.
 
     Args:
@@ -54,130 +43,35 @@ class AMemHooks(TurnMemory):
     @property
     def pre_model_hook(self) -> Runnable[Any, Update]:
         """The node that recalls. It writes `llm_input_messages`, which the model must be given."""
-        return _node("amem_pre_model", self._before_model)
+        return RunnableLambda(self._before_model, self._abefore_model, name="amem_pre_model")
 
     @property
     def post_model_hook(self) -> Runnable[Any, Update]:
         """The node that writes the turn's note. It belongs right after the model's node."""
-        return _node("amem_post_model", self._after_model)
+        return RunnableLambda(self._after_model, self._aafter_model, name="amem_post_model")
 
-    def _before_model(self, state: Any, config: RunnableConfig) -> Update:
-        runtime, messages = get_runtime(), messages_of(state)
-        store = find_store(runtime)
-        run = kept_run(config)
-        # A call that failed may have been refused for its breakpoint.
-        may_mark = self._cache_breakpoints and not (run and _is_unanswered(run, messages))
-        live = self._current(runtime, config, messages, answered=False)
-        self._observe(store, config, live, messages)
-        prompt = self._prompt(store, live, messages)
-        result = caching.marked_by_usage(prompt) if may_mark else prompt.with_memory()
-        if result:  # The hooks have no other key in the state, so the run travels in this one.
-            metadata = {**result[-1].response_metadata, STATE_KEY: live.run}
-            result[-1] = result[-1].model_copy(update={"response_metadata": metadata})
-        return {_PROMPT_KEY: result}
+    def _before_model(self, state: Any) -> Update:
+        messages = messages_of(state)
+        session = Session.for_hooks(self, messages, answered=False)
+        prompt = session.before_model(messages, messages)
+        if prompt:
+            last = prompt[-1]
+            last.response_metadata = {**last.response_metadata, STATE_KEY: session.dump()}
+        return {PROMPT_KEY: prompt}
 
-    def _after_model(self, state: Any, config: RunnableConfig) -> Update:
-        runtime, messages = get_runtime(), messages_of(state)
-        store = find_store(runtime)
-        live = self._current(runtime, config, messages, answered=True)
-        self._observe(store, config, live, messages)
+    def _after_model(self, state: Any) -> Update:
+        messages = messages_of(state)
+        session = Session.for_hooks(self, messages, answered=True)
+        session.observe(messages)
         last = messages[-1] if messages else None
         if isinstance(last, AIMessage) and last.tool_calls:
-            if turns.may_not_return(last):
-                self._save(store, config, live.run, live.allowance, draft=True)
+            session.after_model(last)
         elif last:
-            reply = None if turns.is_from_user(last) else turns.text_of(last)
-            self._save(store, config, live.run, live.allowance, reply)
+            session.save(None if is_from_user(last) else text_of(last))
         return {}
 
-    def _current(
-        self,
-        runtime: Runtime[Any],
-        config: RunnableConfig,
-        messages: Sequence[BaseMessage],
-        *,
-        answered: bool,
-    ) -> LiveRun:
-        """Go on with the thread's last run if it is still this turn's, or else begin a new one."""
-        store, kept = find_store(runtime), kept_run(config)
-        run = kept or self._last_run(runtime, config, messages)
-        live = traffic_of(store).current(run, Invocation(runtime, config)) if run else None
-        if live and live.owner is self:
-            return live
-        other_hooks = live if live and live.owner else None
-        is_resumed = is_current(kept, config, messages) and (answered or _awaits_tools(messages))
-        if kept and is_resumed and not other_hooks:
-            return self._continue(runtime, config, kept)
+    async def _abefore_model(self, state: Any) -> Update:
+        return await off_loop(self._before_model, state)
 
-        def known_user() -> Namespace | None:
-            if other_hooks and other_hooks.scope != GUEST:
-                return other_hooks.scope.namespace
-            with self._guard(store, "recall"):
-                return drafted_user(store, config, messages, Allowance(self._timeout))
-            return None
-
-        scope = self._scopes.find(runtime, config, known_user)
-        if run is None:
-            return self._begin(runtime, config, messages, scope, None)
-        has_failed = not live and _is_unanswered(run, messages)
-        new = self._begin(runtime, config, messages, scope, {**run, "ended": not has_failed})
-        if has_failed and not is_same_user(run, scope) and not signed_in(runtime):
-            # No hook runs after a model call fails, so that user's words are stored only now.
-            self._save(store, config, run, new.allowance)
-        return new
-
-
-def drafted_user(
-    store: AMemStore, config: RunnableConfig, messages: Sequence[BaseMessage], allowance: Allowance
-) -> Namespace | None:
-    """Find the user of a resumed turn from its draft, as for a turn of an earlier release."""
-    thread_id = thread_of(config)
-    key = turns.latest_key(thread_id, messages)
-    if not (thread_id and key and _awaits_tools(messages)):
-        return None
-    return traffic_of(store).call(lambda: internals_of(store).owner_of_turn(key), allowance)
-
-
-def is_current(run: Run | None, config: RunnableConfig, messages: Sequence[BaseMessage]) -> bool:
-    """A run in the state is stale if a later turn took a path without the hooks."""
-    request = turns.latest_key(thread_of(config), messages)
-    return run is not None and request in (None, run["request"])
-
-
-def kept_run(config: RunnableConfig) -> Run | None:
-    """Return the run that the first hook last wrote to the state."""
-    for message in reversed(read_channel(config, _PROMPT_KEY) or []):
-        if run := getattr(message, "response_metadata", {}).get(STATE_KEY):
-            return cast("Run", run)
-    return None
-
-
-def _awaits_tools(messages: Sequence[BaseMessage]) -> bool:
-    """Whether the model's last word since the user spoke was a tool call."""
-    exchange = messages[turns.latest_request(messages).stop :]
-    answers = [message for message in exchange if isinstance(message, AIMessage)]
-    return bool(answers and answers[-1].tool_calls)
-
-
-def _is_unanswered(run: Run, messages: Sequence[BaseMessage]) -> bool:
-    position = run["turn"] and turns.position_of(run["turn"], messages)
-    return position is not None and not any(isinstance(m, AIMessage) for m in messages[position:])
-
-
-def messages_of(state: Any) -> list[BaseMessage]:
-    found = (
-        state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", None)
-    )
-    if found is None:
-        raise ValueError('Memory reads the state\'s "messages", and this state has none.')
-    return convert_to_messages(found)
-
-
-def _node(name: str, work: Callable[[Any, RunnableConfig], Update]) -> Runnable[Any, Update]:
-    def run(state: Any, config: RunnableConfig) -> Update:
-        return work(state, config)
-
-    async def arun(state: Any, config: RunnableConfig) -> Update:
-        return await off_loop(work, state, config)
-
-    return RunnableLambda(run, afunc=arun, name=name)
+    async def _aafter_model(self, state: Any) -> Update:
+        return await off_loop(self._after_model, state)

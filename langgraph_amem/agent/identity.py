@@ -51,17 +51,17 @@ def find_user(
     runtime: Runtime[Any],
     config: RunnableConfig,
     resolver: UserResolver | None,
-    otherwise: Callable[[], Namespace | None] = lambda: None,
+    otherwise: Namespace | None = None,
 ) -> Namespace | None:
     """Return the user's namespace, or None for a guest, whom the application named as `None`.
 
     Custom authentication comes first, because a client can put anything in the context. The
     owner of an API key comes last, because all of an application's users share that key.
-    `otherwise` is asked for the user of a run that names none.
+    `otherwise` is the user of a run that names none.
     """
     if resolver is not None:
         named = resolver(runtime, config)
-        return otherwise() if named is None else user_namespace(named)
+        return otherwise if named is None else user_namespace(named)
     if user := signed_in(runtime):
         return user_namespace(user.identity)
     if (named := setting(runtime, config, "user_id")) is not None:
@@ -69,8 +69,8 @@ def find_user(
     places = runtime.context, config.get("configurable")
     if any(isinstance(each, Mapping) and each.get("user_id", "") is None for each in places):
         return None
-    if namespace := otherwise():
-        return namespace
+    if otherwise:
+        return otherwise
     if identity := _field(_field(runtime.server_info, "user"), "identity"):
         _warn_of_pooling(identity)
         return user_namespace(identity)
@@ -83,9 +83,14 @@ def find_user(
 
 def signed_in(runtime: Runtime[Any]) -> BaseUser | None:
     """The user whom the application's own authentication handler returned."""
-    user = runtime.server_info and runtime.server_info.user
+    user = runtime.server_info.user if runtime.server_info else None
     is_key_owner = _field(user, "kind") == _KEY_OWNER or isinstance(user, StudioUser)
     return user if _field(user, "identity") and not is_key_owner else None
+
+
+def is_bare(runtime: Runtime[Any], config: RunnableConfig) -> bool:
+    """Whether a run says nothing about its user, as a resume need not."""
+    return not (signed_in(runtime) or runtime.context or setting(runtime, config, "user_id"))
 
 
 def guard_store(

@@ -1,32 +1,23 @@
 """Memory for `create_agent`."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NotRequired, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
-from langgraph.config import get_config
+from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from . import caching
-from . import turn as turns
-from .core import TurnMemory
-from .identity import find_store
-from .prompt import Prompt
-from .run import STATE_KEY, LiveRun, Run
-from .turn import Turn
-from .upstream import is_from_model
-from .waiting import off_loop
+from ..calls import off_loop
+from .session import STATE_KEY, Memory, Session, is_running
 
 
 class _State(AgentState[Any]):
-    amem_run: NotRequired[Annotated[Run | None, PrivateStateAttr]]
+    amem_run: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
 
 
-class AMemMiddleware(TurnMemory, AgentMiddleware[_State, Any, Any]):
+class AMemMiddleware(Memory, AgentMiddleware[_State, Any, Any]):
     """Gives each turn of a `create_agent` agent its memory, and writes the turn as one note.
 
     Args:
@@ -52,7 +43,7 @@ class AMemMiddleware(TurnMemory, AgentMiddleware[_State, Any, Any]):
 
     def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         """Find out whose turn this is. LangChain calls this."""
-        return {STATE_KEY: self._new_run(state, runtime).run}
+        return {STATE_KEY: Session.begin(self, state["messages"], state.get(STATE_KEY)).dump()}
 
     async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         """The async twin of `before_agent`."""
@@ -62,14 +53,13 @@ class AMemMiddleware(TurnMemory, AgentMiddleware[_State, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
         """Call the model with the turn's memory. LangChain calls this."""
-        live, prompt = self._before_model(request)
+        session, prepared = self._before_model(request)
         try:
-            with self._prepared(request, prompt) as prepared:
-                response = handler(prepared)
+            response = handler(prepared)
         except Exception:
-            self._save_draft(request, live)
+            session.fail()
             raise
-        return self._after_model(request, live, response)
+        return _after_model(session, response)
 
     async def awrap_model_call(
         self,
@@ -77,81 +67,38 @@ class AMemMiddleware(TurnMemory, AgentMiddleware[_State, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ExtendedModelResponse[Any]:
         """The async twin of `wrap_model_call`."""
-        live, prompt = await off_loop(self._before_model, request)
+        session, prepared = await off_loop(self._before_model, request)
         try:
-            with self._prepared(request, prompt) as prepared:
-                response = await handler(prepared)
+            response = await handler(prepared)
         except Exception:
-            await off_loop(self._save_draft, request, live)
+            await off_loop(session.fail)
             raise
-        return await off_loop(self._after_model, request, live, response)
+        return await off_loop(_after_model, session, response)
 
     def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         """Write the turn's note. LangChain calls this."""
-        run, config, messages = state.get("amem_run"), get_config(), state["messages"]
-        if not run or run.get("ended"):
+        if not is_running(state.get(STATE_KEY)):
             return {}
-        live = self._continue(runtime, config, run)
-        if turn := live.run["turn"]:
-            turn = turns.with_steps(turn, messages)
-            reply = _reply(turn, turns.since_request(turn, messages))
-            live.run = {**live.run, "turn": turn}
-            self._save(find_store(runtime), config, live.run, live.allowance, reply)
-        live.run, live.block = {**live.run, "ended": True}, None
-        return {STATE_KEY: {**live.run, "turn": None}}
+        session = Session.for_middleware(self, state["messages"], state.get(STATE_KEY))
+        session.finish(state["messages"])
+        return {STATE_KEY: session.dump()}
 
     async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         """The async twin of `after_agent`."""
         return await off_loop(self.after_agent, state, runtime)
 
-    def _new_run(self, state: _State, runtime: Runtime[Any]) -> LiveRun:
-        config, messages = get_config(), state["messages"]
-        previous = state.get("amem_run") or self._last_run(runtime, config, messages)
-        return self._begin(runtime, config, messages, self._scopes.find(runtime, config), previous)
-
-    def _before_model(self, request: ModelRequest[Any]) -> tuple[LiveRun, Prompt]:
+    def _before_model(self, request: ModelRequest[Any]) -> tuple[Session, ModelRequest[Any]]:
         """Capture the turn here, where every other middleware has redacted what it will."""
-        state, runtime, config = cast("_State", request.state), request.runtime, get_config()
-        run, store = state.get("amem_run"), find_store(runtime)
-        if run and not run.get("ended"):
-            live = self._continue(runtime, config, run)
-        else:
-            live = self._new_run(state, runtime)
+        state = request.state
+        session = Session.for_middleware(self, state["messages"], state.get(STATE_KEY))
         # What an outer middleware added for this call alone is no part of the turn.
         in_thread = {message.id for message in state["messages"]}
-        self._observe(store, config, live, [m for m in request.messages if m.id in in_thread])
-        return live, self._prompt(store, live, request.messages)
-
-    @contextmanager
-    def _prepared(self, request: ModelRequest[Any], prompt: Prompt) -> Iterator[ModelRequest[Any]]:
-        if not (self._cache_breakpoints and prompt.history):
-            yield request.override(messages=cast("list[AnyMessage]", prompt.with_memory()))
-            return
-        with caching.marked_on_call(prompt) as messages:
-            yield request.override(messages=cast("list[AnyMessage]", messages))
-
-    def _after_model(
-        self, request: ModelRequest[Any], live: LiveRun, response: ModelResponse[Any]
-    ) -> ExtendedModelResponse[Any]:
-        answer = next((m for m in response.result if isinstance(m, AIMessage)), None)
-        if (turn := live.run["turn"]) and answer:
-            answer_id = answer.id if is_from_model(answer) else None
-            turn = {**turns.with_steps(turn, [answer]), "answer_id": answer_id}
-            live.run = {**live.run, "turn": turn}
-            if turns.may_not_return(answer):
-                self._save_draft(request, live)
-        return ExtendedModelResponse(response, Command(update={STATE_KEY: live.run}))
-
-    def _save_draft(self, request: ModelRequest[Any], live: LiveRun) -> None:
-        """A handoff or an error skips `after_agent`, and the user's words must not be lost."""
-        self._save(find_store(request.runtime), get_config(), live.run, live.allowance, draft=True)
+        thread = [message for message in request.messages if message.id in in_thread]
+        messages = session.before_model(thread, request.messages)
+        return session, request.override(messages=cast("list[AnyMessage]", messages))
 
 
-def _reply(turn: Turn, messages: Sequence[BaseMessage]) -> str | None:
-    """Return the answer as the thread has it, if it came from the model or straight from a tool."""
-    last = messages[-1] if messages else None
-    if isinstance(last, ToolMessage):
-        usable = last.status != "error" and last.name not in turns.MEMORY_TOOLS
-    else:
-        usable = last is not None and last.id == turn["answer_id"]
-    return turns.text_of(last) if last and usable else None
+def _after_model(session: Session, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
+    if answer := next((m for m in response.result if isinstance(m, AIMessage)), None):
+        session.after_model(answer)
+    return ExtendedModelResponse(response, Command(update={STATE_KEY: session.dump()}))

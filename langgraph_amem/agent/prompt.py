@@ -1,19 +1,34 @@
-"""The messages that the model is given: trimmed history, and memory on the user's request."""
+"""The messages that the model is given: trimmed history, and memory on the user's request.
 
+A block is shown for one turn only, so nothing that is bound to an earlier block may be sent.
+Claude binds a thinking block to everything before it, and lets a request leave out thinking from
+the start of the history only. OpenAI and Gemini can keep a request, block and all, and continue
+from its id.
+"""
+
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from msgspec import Struct
 
 from ..recall.quoting import inert
 from ..recall.result import TokenCounter
-from .turn import is_from_user, latest_request
+from .messages import is_from_user, latest_request
 
 Part = str | dict[Any, Any]
 _TAG_REACH = 1_000  # How far into the following parts a tag is looked for.
 _MESSAGE_OVERHEAD = 4  # The tokens of a message's role and separators.
+
+
+class Binding(Struct, frozen=True):
+    """The prompt that the current turn's answers were made under."""
+
+    digest: str  # It covers the memory block, and where the trimmed history starts.
+    since: int  # Messages from this position on were made under that prompt.
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,3 +134,55 @@ def _size(message: BaseMessage, count: TokenCounter) -> int:
     calls = message.tool_calls if isinstance(message, AIMessage) else []
     called = "".join(call["name"] + json.dumps(call["args"], default=str) for call in calls)
     return _MESSAGE_OVERHEAD + count(message.text + called)
+
+
+def binding_for(messages: Sequence[BaseMessage], block: str, earlier: Binding | None) -> Binding:
+    """Keep the earlier binding while the prompt is unchanged. Otherwise start a new one."""
+    start = next((m for m in messages if not isinstance(m, SystemMessage)), None)
+    setting = json.dumps([block, start and (start.id, start.text)])
+    digest = hashlib.blake2b(setting.encode(), digest_size=12).hexdigest()
+    return earlier if earlier and earlier.digest == digest else Binding(digest, len(messages))
+
+
+def unbound(messages: Sequence[BaseMessage], binding: Binding) -> list[BaseMessage]:
+    """Take out of the answers to other prompts whatever ties them to those prompts."""
+    return [*map(_unbound, messages[: binding.since]), *messages[binding.since :]]
+
+
+def _unbound(message: BaseMessage) -> BaseMessage:
+    if not isinstance(message, AIMessage):
+        return message
+    content, extras = message.content, dict(message.additional_kwargs)
+    metadata = dict(message.response_metadata)
+    if str(metadata.get("id")).startswith("resp_"):
+        del metadata["id"]  # Without it, `use_previous_response_id` sends the whole history.
+    if metadata.get("model_provider") == "google_genai":
+        # This does the same for `use_previous_interaction_id`. Gemini signs its thinking too,
+        # but does not bind it, and wants it back.
+        metadata.pop("stored", None)
+    elif not isinstance(content, str):
+        content = [part for part in content if not _is_signed_thinking(part)]
+    if any(map(_is_claudes, extras.get("reasoning_details") or ())):
+        extras = {k: v for k, v in extras.items() if not k.startswith("reasoning_")}
+    changes = {"content": content, "additional_kwargs": extras, "response_metadata": metadata}
+    return message.model_copy(update=changes)
+
+
+def _is_signed_thinking(part: Any) -> bool:
+    """Know Anthropic's own form, Bedrock's and LangChain's. OpenAI's reasoning has no signature."""
+    if not isinstance(part, dict):
+        return False
+    match part.get("type"):
+        case "redacted_thinking" | "reasoning_content":
+            return True
+        case "thinking" | "reasoning":
+            return bool({"signature", "redacted_content"} & {*part, *part.get("extras", {})})
+        case "non_standard":
+            return _is_signed_thinking(part.get("value"))
+    return False
+
+
+def _is_claudes(detail: dict[str, Any]) -> bool:
+    """OpenRouter keeps every provider's thinking beside the content, and names its format."""
+    form = detail.get("format")
+    return "signature" in detail if form in (None, "unknown") else form.startswith("anthropic")

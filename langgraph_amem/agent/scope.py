@@ -13,7 +13,7 @@ from langgraph.runtime import Runtime
 
 from ..model import clock, filters, limits
 from ..model.record import Namespace
-from .identity import UserResolver, find_user, setting, signed_in
+from .identity import UserResolver, find_user, setting
 
 log = logging.getLogger("langgraph_amem")
 
@@ -84,14 +84,16 @@ class ScopeSource:
                 "shared=[...]) from the scope function instead."
             )
         self._scope, self._user_id = scope, user_id
+        self.function = scope or user_id  # The application's own way to choose, if it has one.
         self._shared = shared if callable(shared) else list(map(limits.check_namespace, shared))
 
     def find(
         self,
         runtime: Runtime[Any],
         config: RunnableConfig,
-        otherwise: Callable[[], Namespace | None] = lambda: None,
+        otherwise: Namespace | None = None,
     ) -> Scope:
+        """`otherwise` is the user of a run that names none."""
         if self._scope is None:
             namespace = find_user(runtime, config, self._user_id, otherwise)
             return GUEST if namespace is None else self.around(namespace, runtime, config)
@@ -101,17 +103,6 @@ class ScopeSource:
                 f"The scope function must return a Scope or None, not a {type(found).__name__}."
             )
         return found or GUEST
-
-    def admitted(self, kept: Scope, runtime: Runtime[Any], config: RunnableConfig) -> Scope:
-        """A signed-in client can write its thread's state, so that may only narrow its scope."""
-        if not signed_in(runtime):
-            return kept
-        try:
-            own = self.find(runtime, config)
-        except Exception:  # The application's function may need a context that is gone.
-            log.warning("A resumed turn has no memory, as its scope is not known.", exc_info=True)
-            return GUEST
-        return kept if _is_within(kept, own) else GUEST
 
     def around(self, namespace: Namespace, runtime: Runtime[Any], config: RunnableConfig) -> Scope:
         """Return the scope of a user whose namespace is already known."""
@@ -124,14 +115,29 @@ class ScopeSource:
         return Scope(namespace, shared=shared, timezone=None if zone is None else str(zone))
 
 
-def _is_within(kept: Scope, own: Scope) -> bool:
+def is_same(one: Scope, other: Scope) -> bool:
+    """Whether words that are said in the two are stored in the same place, in the same way."""
+    return _home(one) == _home(other) and one.remember == other.remember
+
+
+def is_within(scope: Scope, bounds: Scope) -> bool:
+    """Whether `scope` reads and writes nothing that `bounds` does not."""
     return (
-        (kept.namespace, kept.filter or {}, kept.metadata or {})
-        == (own.namespace, _plain(own.filter or {}), _plain(own.metadata or {}))
-        and set(kept.shared) <= set(own.shared)
-        and kept.recall <= own.recall
-        and kept.remember <= own.remember
+        _home(scope) == _home(bounds)
+        and set(scope.shared) <= set(bounds.shared)
+        and scope.recall <= bounds.recall
+        and scope.remember <= bounds.remember
     )
+
+
+def narrowed(scope: Scope, other: Scope) -> Scope:
+    """Return `scope`, without the recalling or the remembering that `other` turns off."""
+    recall, remember = scope.recall and other.recall, scope.remember and other.remember
+    return dataclasses.replace(scope, recall=recall, remember=remember)
+
+
+def _home(scope: Scope) -> object:
+    return scope.namespace, filters.canonical(scope.filter), _plain(scope.metadata or {})
 
 
 def local_time(scope: Scope, micros: int) -> datetime:

@@ -1,10 +1,11 @@
 """Every use of LangChain and LangGraph that their documentation does not promise.
 
-Each function has a test, in tests/agent/test_upstream.py, that fails if its assumption does.
+Each has a test, in tests/agent/test_upstream.py, that fails if its assumption does.
 """
 
 import weakref
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import LC_AUTO_PREFIX, LC_ID_PREFIX, AIMessage
@@ -17,16 +18,48 @@ class Invocation:
 
     def __init__(self, runtime: Runtime[Any], config: RunnableConfig) -> None:
         self._writer = weakref.ref(runtime.stream_writer)  # Each call of a graph makes its own.
-        self._control = getattr(runtime, "control", None)  # Subgraphs inherit this one.
+        self._control = runtime.control  # Subgraphs inherit this one.
         self._nested = bool(_parent_nodes(config))
 
     def is_same(self, other: "Invocation") -> bool:
-        if self._control is not None and (self._nested or other._nested):
+        if self._nested or other._nested:
             return self._control is other._control
         return self._writer() is not None and self._writer() is other._writer()
 
 
-def is_delegated(config: RunnableConfig) -> bool:
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """A running graph, as one of its nodes can see it."""
+
+    config: RunnableConfig  # The node's.
+    input: object  # What the graph was invoked with.
+    owners: list[object]  # The objects whose methods are its nodes.
+
+    @property
+    def was_sent(self) -> bool:
+        """Whether the node was given an input of its own, as by `Send`, and not the state."""
+        return "__pregel_push" in self.config.get("metadata", {}).get("langgraph_path", ())
+
+    def read(self, name: str) -> Any:
+        """Read a key of the state, even one that the node is not given, or return None."""
+        if read := self.config.get("configurable", {}).get("__pregel_read"):
+            with suppress(KeyError):
+                return read(name)
+        return None
+
+
+def graphs_around(config: RunnableConfig) -> list[Graph]:
+    """Return the current node's graph, and then each graph that it runs inside."""
+    call = config.get("configurable", {}).get("__pregel_call")
+    loop = getattr(getattr(call, "keywords", {}).get("schedule_task"), "__self__", None)
+    if loop is None:
+        return [Graph(config, None, [])]
+    functions = (getattr(node.bound, "func", None) for node in loop.nodes.values())
+    graph = Graph(config, loop.input, [getattr(each, "__self__", None) for each in functions])
+    return [graph, *graphs_around(loop.config)] if loop.is_nested else [graph]
+
+
+def is_in_tool(config: RunnableConfig) -> bool:
     """Whether this graph runs inside a tool call, where its "user" is another agent."""
     return "tools" in _parent_nodes(config)
 
@@ -34,14 +67,6 @@ def is_delegated(config: RunnableConfig) -> bool:
 def is_replay(config: RunnableConfig) -> bool:
     """Whether the caller chose the checkpoint to start from, as a fork of a thread does."""
     return bool(config.get("metadata", {}).get("checkpoint_id"))
-
-
-def read_channel(config: RunnableConfig, name: str) -> Any:
-    """Read a key of the graph's state that the current node is not given, or return None."""
-    if read := config.get("configurable", {}).get("__pregel_read"):
-        with suppress(KeyError):
-            return read(name)
-    return None
 
 
 def is_from_model(answer: AIMessage) -> bool:

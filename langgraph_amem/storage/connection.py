@@ -13,9 +13,8 @@ from qdrant_client import QdrantClient, models
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
-from ..model import deadline
+from .. import calls
 from ..model.errors import BackendError, NoRoomError, StoreFormatError
-from .breaker import Breaker, NoAnswerError
 
 OLDEST_SERVER = (1, 19)  # It is the first that scopes IDF by a filter.
 RETRY_PAUSES = (0.05, 0.25, 1.0)
@@ -117,15 +116,15 @@ class Connection:
             if result.status == models.UpdateStatus.WAIT_TIMEOUT:
                 raise TimeoutError("the write was not applied in time")
 
-    def _in_time(self, breaker: Breaker, request: Callable[[], Any]) -> Any:
+    def _in_time(self, breaker: calls.Breaker, request: Callable[[], Any]) -> Any:
         """A call with no deadline, and one that opens the store, waits out all its retries."""
-        seconds = deadline.remaining() if self.collection else None
+        seconds = calls.remaining() if self.collection else None
         try:
             if seconds is None:
                 return self._retrying(request, _RETRY_WINDOW_SECONDS)
             window = min(seconds, _RETRY_WINDOW_SECONDS)
             return breaker.call(lambda: self._retrying(request, window), seconds)
-        except NoAnswerError as error:
+        except calls.UnavailableError as error:
             message = f"Qdrant at {self.place} failed: {error}."
         except _OutageError as error:
             message = str(error)
@@ -159,12 +158,14 @@ class Connection:
                 self._describe(error), () if kind is NoRoomError else _pauses(error), kind
             )
 
-    def _breaker(self, request: Callable[[], object]) -> Breaker:
+    def _breaker(self, request: Callable[[], object]) -> calls.Breaker:
         def probe() -> None:
             if isinstance(result := self._attempt(request), _Failure) and result.pauses:
                 raise _OutageError(result.message)
 
-        return Breaker("qdrant", probe, is_outage=lambda error: isinstance(error, _OutageError))
+        return calls.Breaker(
+            "qdrant", probe, is_outage=lambda error: isinstance(error, _OutageError)
+        )
 
     def _describe(self, error: Exception) -> str:
         cause, advice = str(error), "Check that it is running and reachable."

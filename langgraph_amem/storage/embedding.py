@@ -16,11 +16,10 @@ from langgraph.store.base.embed import (
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ..model import deadline
+from .. import calls
 from ..model.errors import AMemError, EmbedderDownError, EmbedderMismatchError, closed_error
 from ..portal import run_async
 from .backend import SAME_VECTOR, Profile
-from .breaker import Breaker, NoAnswerError
 from .local_models import DEFAULT_MODEL, LocalModel, prefixes_of
 
 __all__ = ["Embedder", "EmbedderSpec", "Matrix", "Profile"]
@@ -67,7 +66,7 @@ class Embedder:
         self._verified = self._closed = False
         strict = re.search(r"cohere\.embed-\w+-v3", str(getattr(spec, "model_id", self.name)))
         self._max_chars = STRICT_INPUT_CHARS if strict else MAX_INPUT_CHARS
-        self._breaker = Breaker(
+        self._breaker = calls.Breaker(
             "embedder",
             probe=lambda: self._ask("documents", UNRELATED_SENTENCES[:1]),
             is_outage=lambda error: isinstance(error, Exception),
@@ -189,7 +188,7 @@ class Embedder:
         if self._closed:
             raise closed_error()
         _ = self._model  # A model that cannot be loaded is a wrong option, not an outage.
-        left = deadline.remaining()
+        left = calls.remaining()
         seconds = CALL_SECONDS + TEXT_SECONDS * len(texts)
         if left is not None:
             seconds = min(seconds, _DEADLINE_SHARE * left)
@@ -198,7 +197,7 @@ class Embedder:
                 vectors = self._ask(role, texts)
             else:
                 vectors = self._breaker.call(lambda: self._ask(role, texts), seconds)
-        except NoAnswerError as error:
+        except calls.UnavailableError as error:
             raise self._down(str(error)) from None
         except Exception as error:  # Each provider raises its own errors.
             if self._closed and isinstance(error, AMemError):

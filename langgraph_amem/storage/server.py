@@ -11,7 +11,7 @@ from typing import Any
 import tenacity
 from qdrant_client import models
 
-from ..model import deadline
+from .. import calls
 from ..model.errors import BackendError, NoRoomError
 from ..model.record import Namespace, Record
 from .backend import (
@@ -109,7 +109,7 @@ class ServerBackend:
             present = self._call("retrieve", ids=wanted, with_payload=False, consistency=quorum)
             return [str(each.id) for each in present]
 
-        left = deadline.remaining()
+        left = calls.remaining()
         if unsettled := tenacity.Retrying(
             retry=tenacity.retry_if_result(bool),
             wait=tenacity.wait_exponential(multiplier=0.01, exp_base=3, max=4),

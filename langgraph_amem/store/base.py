@@ -17,11 +17,11 @@ from ..model.errors import closed_error
 from ..model.status import Status, Tally
 from ..portal import threaded
 from ..worker.crew import described
-from ..worker.outbox import Outbox
 from . import batch
 from .engine import Engine, acquire, release, renew_lock
 from .internals import Internals
 from .options import Location, Options
+from .turns import Outbox, Turns
 
 
 class ItemStore(BaseStore):
@@ -40,7 +40,10 @@ class ItemStore(BaseStore):
 
     def _start_in_this_process(self) -> None:
         self._opening = threading.Lock()
-        self._outbox = Outbox(lambda error: self._tally.add_error(described(error)))
+        self._outbox = Outbox(
+            lambda: self._engine, lambda error: self._tally.add_error(described(error))
+        )
+        self._turns = Turns(lambda: self._engine, self._outbox)
         self._tally_before_open = Tally()
         self._last_status = Status(pending=0, failed=0)
 
@@ -72,7 +75,7 @@ class ItemStore(BaseStore):
     @property
     def _internals(self) -> Internals:
         never_opened = not (self._opened or self._closed)
-        return Internals(lambda: self._engine, self._outbox, never_opened=never_opened)
+        return Internals(lambda: self._engine, self._turns, never_opened=never_opened)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run LangGraph's store operations. Reads see the store as it was before the batch."""

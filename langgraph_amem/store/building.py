@@ -1,6 +1,7 @@
 """Checking and redacting what callers give, and building records from it."""
 
 import dataclasses
+import json
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -9,8 +10,9 @@ from typing import Any, Literal
 from langgraph.store.base import PutOp
 from msgspec.structs import replace
 
+from .. import tracing
 from ..model import clock, filters, limits
-from ..model.note import Step
+from ..model.note import Note, Step, note_of
 from ..model.record import AGENT, Job, Namespace, Record, Ref, Stage, ToolUse, new_stamp
 from ..provenance.walls import Walls
 from ..storage.vectors import texts_at
@@ -37,6 +39,7 @@ class Utterance:
     metadata: Mapping[str, Any] | None = None
     steps: Sequence[Step] = ()
     filter: Mapping[str, Any] | None = None
+    own_metadata: Mapping[str, str] | None = None  # Memory's own ids, which `redact` would spoil.
 
 
 def redacted(text: object, name: str, options: Options) -> str:
@@ -44,6 +47,21 @@ def redacted(text: object, name: str, options: Options) -> str:
     if options.redact is None:
         return checked
     return limits.check_text(options.redact(checked), "What redact returns")
+
+
+def write_note(engine: Engine, said: Utterance, *, draft: bool = False) -> Note:
+    """Write one note. A draft belongs to a turn that is still running, and waits for it."""
+    with tracing.span("remember", limits.check_namespace(said.namespace)) as span:
+        record = note_record(engine, said, stage="draft" if draft else "index")
+        if said.own_metadata:
+            metadata = {**json.loads(record.metadata or "{}"), **said.own_metadata}
+            record = replace(record, metadata=limits.dump_json(metadata, "metadata"))
+        [record] = engine.intake.write([record])
+        if said.supersedes:  # The new fact may have lost to one that was said later.
+            record = engine.records.get(record.namespace, record.key) or record
+        note = note_of(record)
+        tracing.describe_note(span, note, with_text=engine.options.trace_text)
+        return note
 
 
 def note_record(

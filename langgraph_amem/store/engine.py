@@ -1,14 +1,15 @@
 """An open store's parts, and their lifetime."""
 
 import atexit
+import copy
 import logging
 import os
 import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+from .. import calls
 from ..evolution.llm.call import Advisor
-from ..model import deadline
 from ..model.errors import EmbedderDownError, ForkedError
 from ..model.status import Tally
 from ..provenance.erasure import Eraser
@@ -89,7 +90,7 @@ class Engine:
 def _verify(embedder: Embedder) -> None:
     """A store opens while its embedder is down, which is then checked before its first use."""
     try:
-        with deadline.within(tuning.VERIFY_SECONDS):
+        with calls.within(tuning.VERIFY_SECONDS):
             embedder.verify()
     except EmbedderDownError as error:
         log.warning("The store opens without its embedder for now: %r", described(error))
@@ -131,14 +132,18 @@ def acquire(location: Location, options: Options, *, create: bool = True) -> Eng
                 "Pass the same options, or close() the first store."
             )
         engine.holders += 1
-        return engine
+        # Two functions can look alike and differ, so each store uses its own `redact` and reranker.
+        view = copy.copy(engine)
+        view.options = options
+        return view
 
 
 def release(engine: Engine) -> None:
     with _lock:
-        engine.holders -= 1
-        if engine.holders == 0 and _open.pop(engine.folder or engine, None) is not None:
-            engine.close()
+        if shared := _open.get(place := engine.folder or engine):
+            shared.holders -= 1
+            if shared.holders == 0:
+                _open.pop(place).close()
 
 
 def renew_lock() -> None:

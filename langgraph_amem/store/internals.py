@@ -1,38 +1,33 @@
 """The one interface that the packages above `store` use besides the public methods."""
 
-import functools
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from .. import tracing
 from ..facts import forgetting
 from ..model import limits
 from ..model.errors import EmbedderMismatchError
-from ..model.note import Note, note_of
+from ..model.note import Note
 from ..model.record import Namespace, Record
 from ..recall.why import Why, why
-from ..storage import marks
 from ..storage.backend import Order, Where
 from ..storage.reader import VISIBLE_KINDS, Reader, point_id
 from ..storage.records import RecordUpdate
 from ..worker.forecast import Forecast
 from ..worker.intake import unseen
-from ..worker.outbox import Outbox
-from .building import Utterance, note_record, redacted
+from .building import Utterance, note_record, write_note
 from .engine import Engine
 from .options import Options
 from .requests import recall_request
-from .sending import parcel_of
+from .turns import Turns
 
 
 class Internals:
     """What the agent, the importer, the inspector and the command line need of an open store."""
 
-    def __init__(self, engine: Callable[[], Engine], outbox: Outbox, *, never_opened: bool) -> None:
+    def __init__(self, engine: Callable[[], Engine], turns: Turns, *, never_opened: bool) -> None:
         self._engine = engine  # Calling it opens the store, if that was put off.
-        self._outbox = outbox
+        self.turns = turns
         self.never_opened = never_opened
 
     @property
@@ -48,48 +43,8 @@ class Internals:
         """Whether waiting for the background jobs could last for ever."""
         return self._engine().worker.is_stuck
 
-    def remember(self, said: Utterance, *, draft: bool = False) -> Note:
-        """Write one note. A draft belongs to a turn that is still running, and waits for it."""
-        engine = self._engine()
-        with tracing.span("remember", limits.check_namespace(said.namespace)) as span:
-            [record] = engine.intake.write(
-                [note_record(engine, said, stage="draft" if draft else "index")]
-            )
-            if said.supersedes:  # The new fact may have lost to one that was said later.
-                record = engine.records.get(record.namespace, record.key) or record
-            note = note_of(record)
-            tracing.describe_note(span, note, with_text=engine.options.trace_text)
-            return note
-
-    def submit(self, said: Utterance, *, draft: bool = False) -> Future[None]:
-        """Have a turn's note written on the store's own thread, without blocking.
-
-        The first try keeps the caller's deadline. If the future has a `BackendError`, the note
-        waits in the outbox and is written later, unless the user is erased after `said.at`.
-        """
-        remember = functools.partial(self.remember, draft=draft)
-        return self._outbox.submit(parcel_of(said, self._engine, remember, draft=draft))
-
-    def forgot_since(self, namespace: Namespace, time: int) -> bool:
-        """Whether this process erased the user after `time`, as in the middle of a turn."""
-        return self._engine().forgotten.home(namespace, None, time) is None
-
-    def owner_of_turn(self, key: str) -> Namespace | None:
-        """The namespace of an unanswered turn. A resumed run has lost its context."""
-        found = self.reader.namespaces(Where(marks=((marks.unanswered(key),),)))
-        return found[0] if len(found) == 1 else None
-
-    def latest_episodes(
-        self, namespace: Namespace, thread_id: str | None, limit: int
-    ) -> list[Record]:
-        """The latest episodes of one thread, or with `None` of the namespace, newest first."""
-        thread = () if thread_id is None else ((marks.thread(thread_id),),)
-        where = Where(namespace, kinds=("episode",), marks=thread)
-        return self.reader.first(where, Order("created", True), limit)
-
-    def redacted(self, text: str) -> str:
-        """A text as it would be stored."""
-        return redacted(text, "text", self.options)
+    def remember(self, said: Utterance) -> Note:
+        return write_note(self._engine(), said)
 
     def why(self, namespace: Namespace, query: str, key: str, **options: Any) -> Why:
         """Say what became of one note in a recall. `options` are those of `recall`."""

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 
 DEFAULT_COLLECTION = "amem"
 _THROWAWAY = ":memory:"
+# What tells two functions apart, or two models and the hosts that they send notes to.
+_TELLING = (
+    *("__code__", "model", "model_name", "model_id", "deployment_name"),
+    *("base_url", "openai_api_base", "anthropic_api_url", "azure_endpoint", "endpoint_url"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,5 +156,5 @@ def _likeness(value: object) -> object:
         return value
     if isinstance(value, list | tuple):
         return [_likeness(each) for each in value]
-    names = [getattr(value, name, None) for name in ("model", "model_name", "__code__")]
+    names = [getattr(value, name, None) for name in _TELLING]
     return type(value), [name for name in names if isinstance(name, str | CodeType)]

@@ -7,8 +7,8 @@ from datetime import date, datetime
 
 from anyio import to_thread
 
-from .. import tracing
-from ..model import clock, deadline, limits
+from .. import calls, tracing
+from ..model import clock, limits
 from ..model.errors import BackendError
 from ..model.record import Namespace
 from ..model.status import Status
@@ -166,7 +166,7 @@ class Upkeep(ItemStore):
             return None  # The outbox is trying to open the store, and would make this wait.
         try:
             engine = self._engine
-            with deadline.within(tuning.STATUS_SECONDS):
+            with calls.within(tuning.STATUS_SECONDS):
                 return engine.worker.status()
         except BackendError as error:
             self._tally.add_error(described(error))

@@ -13,7 +13,7 @@ from typing import cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from ..agent import turn as turns
+from ..agent import messages as turns
 from ..agent.identity import user_namespace
 from ..model import clock, limits
 from ..model.note import Step

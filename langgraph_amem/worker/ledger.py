@@ -163,12 +163,6 @@ class Forgotten:
                 namespace = target
         return None if began < self._erased_until(namespace, thread_id, anywhere) else namespace
 
-    def here_since(self, namespace: Namespace, time: int) -> bool:
-        return self.home(namespace, None, time) is None
-
-    def anywhere_since(self, namespace: Namespace, time: int) -> bool:
-        return self.home(namespace, None, time, anywhere=True) is None
-
     def _erased_until(self, namespace: Namespace, thread_id: str | None, anywhere: bool) -> int:
         prefixes = [namespace[: depth + 1] for depth in range(len(namespace))]
         names = [_digest(prefix, thread) for prefix in prefixes for thread in {None, thread_id}]

@@ -27,14 +27,8 @@ SWEEP_PAUSE_SECONDS = 0.01
 DRAFT_SECONDS = 600.0  # A turn that has not ended by then is taken as it stands.
 STOP_SECONDS = 2.0
 
-# What the outbox keeps in memory while the server is away. Beyond it, the oldest note is dropped.
-OUTBOX_NOTES = 1_000
-OUTBOX_CHARS = 32_000_000
-OUTBOX_SECONDS = 24 * 3600.0  # A server remembers whom it erased for as long.
-OUTBOX_WRITE_SECONDS = 10.0
-OUTBOX_PAUSE_SECONDS = 2.0
-OUTBOX_STRIKES = 10  # A note that fails this often, while others are written, is dropped.
-OUTBOX_CLOSE_SECONDS = 5.0
+# How long a turn's note may wait for an absent server, which remembers erasures for as long.
+OUTBOX_SECONDS = 24 * 3600.0
 PRUNE_SECONDS = 3600.0
 
 STATUS_SECONDS = 5.0  # After this, `status()` reports the server as unreachable.

@@ -7,10 +7,11 @@ import pytest
 from qdrant_client import QdrantClient
 from qdrant_client.http.exceptions import ResponseHandlingException
 
-from langgraph_amem import AMemStore, BackendError
-from langgraph_amem.model import clock, deadline
+from langgraph_amem import AMemStore, BackendError, calls
+from langgraph_amem.model import clock
 from langgraph_amem.storage import connection
 from langgraph_amem.storage.backend import Where
+from langgraph_amem.store import turns
 from langgraph_amem.store.base import internals_of
 from langgraph_amem.store.building import Utterance
 from langgraph_amem.testing import InstantEmbeddings
@@ -47,8 +48,8 @@ _one_at_a_time = threading.Lock()  # Local mode is not thread-safe.
 @pytest.fixture
 def connect(open_store, monkeypatch):
     monkeypatch.setattr(connection, "RETRY_PAUSES", (0.001,))
-    monkeypatch.setattr(tuning, "OUTBOX_PAUSE_SECONDS", 0.02)
-    monkeypatch.setattr(tuning, "OUTBOX_CLOSE_SECONDS", 0.05)
+    monkeypatch.setattr(turns, "OUTBOX_PAUSES", (0.02,))
+    monkeypatch.setattr(turns, "OUTBOX_CLOSE_SECONDS", 0.05)
     server = QdrantClient(":memory:")
 
     def connected(opener=open_store):
@@ -62,8 +63,8 @@ def turn(store, namespace, text, *, key=None, reply=None, draft=False, seconds=6
     """Returns the error that the turn would log, if any."""
     began = clock.to_datetime(clock.now())
     said = Utterance(namespace=namespace, text=text, reply=reply, key=key or text, at=began)
-    with deadline.within(seconds):
-        return internals_of(store).submit(said, draft=draft).exception(90)
+    with calls.within(seconds):
+        return internals_of(store).turns.outbox.submit(said, draft=draft).outcome.exception(90)
 
 
 def texts(store, namespace):
@@ -102,7 +103,7 @@ def test_notes_wait_are_counted_and_are_written_in_order(connect, monkeypatch, h
 def test_the_oldest_notes_are_dropped_past_the_bound_and_the_rest_at_close(
     connect, monkeypatch, caplog
 ):
-    monkeypatch.setattr(tuning, "OUTBOX_NOTES", 3)
+    monkeypatch.setattr(turns, "OUTBOX_NOTES", 3)
     line, store = connect()
     line.open.clear()
     for number in range(7):

@@ -14,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 from langgraph_amem import AMemMiddleware
-from langgraph_amem.agent import thinking
+from langgraph_amem.agent import prompt
 from tests.support.agents import (
     AL,
     SYSTEM_PROMPT,
@@ -125,7 +125,7 @@ def test_turns_with_tools_are_accepted_cached_and_remembered(store, provider, bu
 
 
 def test_the_mock_refuses_thinking_whose_memory_is_gone(store, provider, build, monkeypatch):
-    monkeypatch.setattr(thinking, "without_stale_thinking", lambda messages, binding: messages)
+    monkeypatch.setattr(prompt, "unbound", lambda messages, binding: messages)
     with pytest.raises(anthropic.BadRequestError, match="bound to a different conversation"):
         converse(build(provider.claude(), store, [lookup]), provider)
 

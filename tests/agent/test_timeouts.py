@@ -6,14 +6,16 @@ The parts here hang until the test ends, so a turn that waited for one would nev
 import asyncio
 import os
 import threading
+import time
 from concurrent import futures
+from types import SimpleNamespace
 
 import anyio.to_thread
 import pytest
 from langchain_core.documents import BaseDocumentCompressor
 
-from langgraph_amem import AMemError, BackendError, memory_tools
-from langgraph_amem.agent import waiting
+from langgraph_amem import AMemError, BackendError, calls, memory_tools
+from langgraph_amem.store import turns as store_turns
 from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import AL, BUILDERS, lookup, run_as, say, turns
 from tests.support.fakes import calling, chat
@@ -51,16 +53,19 @@ def waits(monkeypatch):
     """The limit of each wait that ran out. Unlike a stopwatch, it does not depend on the load."""
     limits = []
 
-    class Futures:
-        Future = futures.Future
+    wait_for_call, wait_for_writes = calls.Breaker._wait, futures.wait
 
-        @staticmethod
-        def wait(pending, seconds):
-            result = futures.wait(pending, seconds)
-            limits.extend([seconds] if result.not_done else [])
-            return result
+    def call(breaker, call, until):
+        seconds = until - time.monotonic()
+        has_ended = wait_for_call(breaker, call, until)
+        limits.extend([max(0, seconds)] if breaker._name == "turn" and not has_ended else [])
+        return has_ended
 
-    monkeypatch.setattr(waiting, "futures", Futures)
+    def writes(pending, seconds):
+        limits.extend([seconds] if wait_for_writes(pending, seconds).not_done else [])
+
+    monkeypatch.setattr(calls.Breaker, "_wait", call)
+    monkeypatch.setattr(store_turns, "futures", SimpleNamespace(wait=writes))
     return limits
 
 

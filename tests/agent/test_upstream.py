@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware
 from langchain_core.tools import tool
@@ -9,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import RunControl, get_runtime
+from langgraph.types import Send
 
 from langgraph_amem.agent import upstream
 from tests.support.agents import State
@@ -47,9 +49,9 @@ def test_runs_that_share_a_control_are_separate_invocations():
     assert not seen[0].is_same(seen[1])
 
 
-def test_only_a_graph_inside_a_tool_is_delegated():
+def test_a_graph_knows_that_it_runs_inside_a_tool():
     seen = []
-    inner = graph_of(watching(seen, upstream.is_delegated))
+    inner = graph_of(watching(seen, upstream.is_in_tool))
 
     @tool
     def delegate() -> str:
@@ -72,11 +74,33 @@ def test_only_a_run_from_a_chosen_checkpoint_is_a_replay():
 
 def test_a_node_can_read_a_key_that_it_is_not_given():
     seen = []
-    look = watching(seen, lambda config: upstream.read_channel(config, "llm_input_messages"))
+    look = watching(
+        seen, lambda config: upstream.graphs_around(config)[0].read("llm_input_messages")
+    )
     graph_of(look).invoke({"messages": "Hi"})
     write = lambda state: {"llm_input_messages": ["kept"]}  # noqa: E731
     graph_of(look, write, look, schema=State).invoke({"messages": "Hi"})
     assert [each or None for each in seen] == [None, None, ["kept"]]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_node_sees_the_graphs_around_it(is_async):
+    class Owner:
+        def look(self, state):
+            graphs = upstream.graphs_around(get_config())
+            seen.append(
+                [
+                    (g.input, g.read("messages")[-1].text, g.was_sent, self in g.owners)
+                    for g in graphs
+                ]
+            )
+
+    seen, outer = [], StateGraph(MessagesState)
+    outer.add_node("worker", graph_of(Owner().look))
+    outer.add_conditional_edges(START, lambda state: Send("worker", {"messages": "A task"}))
+    graph, given = outer.compile(), {"messages": "Hi"}
+    asyncio.run(graph.ainvoke(given)) if is_async else graph.invoke(given)
+    assert seen == [[({"messages": "A task"}, "A task", False, True), (given, "Hi", True, False)]]
 
 
 def test_an_error_text_is_not_from_the_model():

@@ -8,7 +8,7 @@ from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.types import interrupt
 
 from langgraph_amem import AMemHooks, AMemMiddleware, user_namespace
-from langgraph_amem.agent import run
+from langgraph_amem.agent import session
 from tests.support.fakes import chat
 
 USER = "al@example.com"
@@ -82,7 +82,7 @@ BUILDERS = {"middleware": with_middleware, "hooks": with_hooks, "graph": by_hand
 
 def another_process(store):
     """Drop all that this process knows of the store's turns, so only the checkpoints remain."""
-    run._traffic.pop(store, None)
+    session._sessions.pop(store, None)
 
 
 def turns(store, namespace=AL):

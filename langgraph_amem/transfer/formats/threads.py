@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
-from ...agent import turn as turns
+from ...agent import messages as turns
 from ..content import Found, Message, Setting
 from ..files import InputError, blamed_on
 from .messages import messages_in
