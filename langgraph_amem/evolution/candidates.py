@@ -2,13 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..facts.corrections import same_speaker
 from ..model import clock
 from ..model.record import Record, Ref
+from ..provenance.loans import Lenders, loans_of, with_loans
 from ..provenance.revisions import MAX_SUPPORTS
 from ..provenance.walls import Walls
 from ..storage import marks
@@ -35,8 +36,8 @@ class Thread:
 
     @property
     def turns(self) -> list[Record]:
-        """The consecutive turns that are shown."""
-        return [*self.before, *self.notes]
+        """The turns that are shown, in order. They are consecutive, unless some are read again."""
+        return sorted([*self.before, *self.notes], key=lambda turn: turn.created)
 
     @property
     def earlier(self) -> list[Record]:
@@ -61,6 +62,8 @@ class Briefing:
     views: dict[Ref, View]  # For each shown record, and each thread's digest.
     found_for: dict[Ref, list[Record]]  # What the searches found for each new note, shown or not.
     walls: Walls
+    lenders: Lenders
+    unworded: list[Record]  # The new notes' facts that have lost the LLM's sentence.
 
     @property
     def shown(self) -> dict[str, Record]:
@@ -79,7 +82,8 @@ def brief(records: Records, notes: Sequence[Record], walls: Walls) -> Briefing:
 
     def readable(where: Where, limit: int, find: _Find) -> list[Record]:
         found: dict[Ref, Record] = {}
-        for place in walls.places(notes[0], where, limit):
+        # What is written again takes no words from other threads, so it is not soon lost again.
+        for place in () if all(map(is_reread, notes)) else walls.places(notes[0], where, limit):
             new = (r for r in find(*place) if r.ref not in found and walls.may_read(notes[-1], r))
             found |= {record.ref: record for record in itertools.islice(new, limit)}
         return list(found.values())
@@ -105,17 +109,45 @@ def brief(records: Records, notes: Sequence[Record], walls: Walls) -> Briefing:
     views |= {record.ref: _gist_view(record) for record in (*older, *known)}
     for thread in threads:
         views |= _earlier_views(thread)
+    tags = _tags_of([*before, *older, *known])
+    shown = [*notes, *before, *older, *known, *(t.digest for t in threads if t.digest)]
+    stated = records.follow(notes[0].namespace, (ref for note in notes for ref in note.facts))
     return Briefing(
         notes=_numbered("n", notes),
         before=_numbered("b", before),
         older=_numbered("o", sorted(older, key=lambda note: note.created)),
         facts=_numbered("f", sorted(known, key=lambda fact: fact.created)),
         threads={f"t{number}": thread for number, thread in enumerate(threads, 1)},
-        tags=_tags_of([*before, *older, *known]),
+        tags=tags,
         views=views,
         found_for={n.ref: [*e, *f] for n, e, f in zip(choosers, episodes, facts, strict=True)},
         walls=walls,
+        lenders=_lenders(records, shown, views, tags),
+        unworded=[fact for fact in stated.values() if fact.bereft],
     )
+
+
+def is_reread(note: Record) -> bool:
+    """Whether the LLM reads it only to write again what an erasure took."""
+    return note.bereft and note.evolved
+
+
+def _lenders(
+    records: Records, shown: Sequence[Record], views: dict[Ref, View], tags: Container[str]
+) -> Lenders:
+    def words(record: Record) -> str:
+        fields = (field for field in views[record.ref].values() if field is not True)
+        texts = (
+            text for field in fields for text in ([field] if isinstance(field, str) else field)
+        )
+        return " ".join([*texts, *(tag for tag in record.descriptors.tags if tag in tags)])
+
+    older = {record.ref: record for record in shown if record.supports and not loans_of(record)}
+    supports = (each for record in older.values() for each in record.supports)
+    turns = records.follow(
+        shown[0].namespace, (r for s in supports for r in (s.episode, *s.context))
+    )
+    return Lenders((with_loans(r, turns) if r.ref in older else r, words(r)) for r in shown)
 
 
 def turn_view(note: Record, limit: int = tuning.TURN_CHARS) -> View:
@@ -166,18 +198,27 @@ def turns_before(
 
 def _thread(records: Records, walls: Walls, notes: list[Record]) -> Thread:
     turns = [note for note in notes if note.kind == "episode" and note.thread_id is not None]
-    earlier = turns_before(records, walls, notes[0], tuning.STRETCH_NOTES)
-    start = earlier
-    if len(earlier) == tuning.STRETCH_NOTES:
+    # A digest that was erased is written again from the summaries of all the turns that it told.
+    is_bereft = any(note.bereft for note in notes)
+    last, reach = (notes[-1], MAX_SUPPORTS - 1) if is_bereft else (notes[0], tuning.STRETCH_NOTES)
+    start = earlier = turns_before(records, walls, last, reach)
+    if len(earlier) == reach:
         start = turns_before(records, walls, notes[0], 2 * tuning.SHOWN_OPENING, first=True)
-    opening = [turn for turn in (*start, *turns) if says_something(turn)][: tuning.SHOWN_OPENING]
+    known = sorted({t.ref: t for t in (*start, *turns)}.values(), key=lambda turn: turn.created)
+    opening = [turn for turn in known if says_something(turn)][: tuning.SHOWN_OPENING]
+    new = {note.ref for note in notes}
+    earlier = [turn for turn in earlier if turn.ref not in new]
 
     digest = _latest_digest(records, walls, [*earlier, *turns])
-    if digest and turns and turns[0].evolved and digest.supports[0].episode == turns[0].ref:
+    is_redone = turns and turns[0].evolved and not is_bereft
+    if digest and is_redone and digest.supports[0].episode == turns[0].ref:
         digest = None  # The thread is being read again from its start.
     cited = {support.episode for support in digest.supports} if digest else set()
-    uncited = len(list(itertools.takewhile(lambda t: t.ref not in cited, reversed(earlier))))
-    before = earlier[-max(tuning.SHOWN_TURNS, min(uncited, tuning.SHOWN_UNDIGESTED)) :]
+    uncited = list(itertools.takewhile(lambda t: t.ref not in cited, reversed(earlier)))
+    shown = {turn.ref for turn in uncited[: reach if is_bereft else tuning.SHOWN_UNDIGESTED]}
+    for note in notes:
+        shown.update([t.ref for t in earlier if t.created < note.created][-tuning.SHOWN_TURNS :])
+    before = [turn for turn in earlier if turn.ref in shown]
     wanted = bool(opening) and any(turn.ref not in cited for turn in turns)
     goes_on = wanted and len(cited) < MAX_SUPPORTS  # After a full digest, a new one begins.
     return Thread(opening, before, notes, digest if goes_on else None, wanted)
@@ -188,8 +229,9 @@ def _latest_digest(records: Records, walls: Walls, turns: Sequence[Record]) -> R
         return None
     mentions = tuple(marks.mention(turn.stamp) for turn in turns)
     citing = records.scan(Where(turns[0].namespace, kinds=("digest",), marks=(mentions,)))
-    last = turns[-1]
-    own = (d for d in citing if d.thread_id == last.thread_id and walls.together(d, last))
+    refs = {turn.ref for turn in turns}
+    telling = (digest for digest in citing if any(s.episode in refs for s in digest.supports))
+    own = (digest for digest in telling if walls.together(digest, turns[-1]))
     return max(own, key=lambda digest: digest.created, default=None)
 
 

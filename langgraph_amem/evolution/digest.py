@@ -3,6 +3,7 @@
 from ..model import clock
 from ..model.record import Job, PlannedDigest, Record, Ref, Support, new_stamp
 from ..provenance.erasure import Eraser
+from ..provenance.loans import Lenders
 from ..provenance.walls import beside
 from ..storage import marks
 from ..storage.backend import Where
@@ -16,18 +17,18 @@ def digest_words(thread: Thread) -> int:
     return min(grown, tuning.MAX_DIGEST_WORDS)
 
 
-def plan_digest(thread: Thread, text: str) -> PlannedDigest:
-    stamp = new_stamp()
-    return PlannedDigest(Ref(f"digest-{stamp}", stamp), text, _covered(thread))
+def plan_digest(thread: Thread, text: str, lenders: Lenders) -> PlannedDigest:
+    stamp, own = new_stamp(), [*thread.notes, *thread.earlier, thread.digest]
+    loans = lenders.trace([text], [record for record in own if record])
+    return PlannedDigest(Ref(f"digest-{stamp}", stamp), text, _covered(thread), loans)
 
 
 def _covered(thread: Thread) -> tuple[Support, ...]:
-    """The turns that the next digest tells. The first names an opening that lies before them."""
+    """The turns that the next digest tells."""
     turns = {each.episode: each for each in (thread.digest.supports if thread.digest else ())}
-    shown = [turn for turn in thread.turns if turn.kind == "episode"]
-    for turn in shown:
-        lent = () if turns else tuple(t.ref for t in thread.opening if t.created < turn.created)
-        turns.setdefault(turn.ref, Support(turn.ref, "", turn.at, lent))
+    for turn in thread.turns:
+        if turn.kind == "episode":
+            turns.setdefault(turn.ref, Support(turn.ref, "", turn.at))
     return tuple(turns.values())
 
 
@@ -49,6 +50,7 @@ def record_digest(records: Records, eraser: Eraser, last: Record, planned: Plann
         text=planned.text,
         thread_id=last.thread_id,
         supports=planned.turns,
+        loans=planned.loans,
         job=Job("index", now, use_llm=False),
     )
     digest = beside(digest, [*turns.values(), last])

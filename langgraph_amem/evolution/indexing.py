@@ -22,7 +22,7 @@ def index_notes(
     If a note `consults` an LLM, that will choose its links, so it gets none by similarity.
     """
     namespace, workspace = notes[0].namespace, Workspace(records)
-    deepenings = [(note.ref, _deepening(note)) for note in notes]
+    deepenings = [(note.ref, _deepened) for note in notes]
     unaided = {note.ref for note in notes if not (consults(note) or note.supports)}
     horizon = link.horizon(records, notes[0]) if unaided else ()
     if unaided:  # A search finds only what is stored.
@@ -50,10 +50,11 @@ def index_notes(
         eraser.recheck(namespace, involved)
 
 
-def _deepening(note: Record) -> Callable[[Record], Record]:
+def _deepened(note: Record) -> Record:
+    """The keywords are those of the stored text, which an erasure may have changed just now."""
     edit = Edit("indexed", clock.now(), descriptors=Descriptors(construct.keywords(note.text)))
     # The write marks it as unembedded again if it cannot make every vector.
-    return lambda old: with_edit(replace(old, deep=True, unembedded=False), edit)
+    return with_edit(replace(note, deep=True, unembedded=False), edit)
 
 
 def settle_stated(records: Records, eraser: Eraser, fact: Record) -> None:

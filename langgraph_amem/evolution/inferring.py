@@ -2,7 +2,6 @@
 
 import calendar
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -15,13 +14,13 @@ from ..facts.grounding import UnfoundedError
 from ..model import clock
 from ..model.limits import as_unicode
 from ..model.record import PlannedFact, Record, Ref, new_stamp
+from ..provenance.loans import unsaid
 from ..text.words import stems
 from . import tuning
-from .candidates import Briefing
+from .candidates import Briefing, is_reread
 from .construct import line
 from .llm.answers import ProposedFact, Verdicts
 from .llm.prompts import Claim
-from .origins import own_words
 
 Reject = Callable[[Record, str, str], None]  # Takes the note, what was proposed, and the reason.
 Pairs = dict[str, tuple[str, str]]
@@ -47,17 +46,20 @@ class Inference:
     def propose(self, note: Record, proposed: ProposedFact) -> None:
         """Take in one fact. Call this in the order of the stretch."""
         # Its facts are stored, and a new one might repeat them or be one that was forgotten.
-        if note.abridged or note.facts:
+        unworded = self._unworded(note, proposed.quote)
+        if not unworded and (note.abridged or note.facts or is_reread(note)):
             return
         try:
-            claim, planned, fact = self._checked(note, proposed)
+            claim, planned, fact = self._checked(note, proposed, unworded)
         except UnfoundedError as reason:
             self._reject(note, proposed.fact, str(reason))
             return
         if any(p.claim.note is note and p.fact.ref == fact.ref for p in self._pending.values()):
             return
         pairs = sum(len(pending.rivals) for pending in self._pending.values())
-        rivals = {r.ref: r for r in self._rivals(note, fact, proposed)}.values()
+        rivals = {
+            r.ref: r for r in (() if unworded else self._rivals(note, fact, proposed))
+        }.values()
         numbered = {f"p{number}": rival for number, rival in enumerate(rivals, pairs + 1)}
         self._pending[f"c{len(self._pending) + 1}"] = _Pending(claim, planned, fact, numbered)
 
@@ -105,9 +107,26 @@ class Inference:
         self._rests.append(text)
         stamp, ends = new_stamp(), filter(None, (old.valid_until, pending.planned.valid_until))
         rest = PlannedFact(Ref(f"fact-{stamp}", stamp), text, old.subject, context=(old.ref,))
-        return [replace(rest, standing=old.standing, valid_until=min(ends, default=None))]
+        rest = replace(rest, standing=old.standing, valid_until=min(ends, default=None))
+        is_stored = old in self._briefing.facts.values()
+        return [self._traced(rest, text, [old, note] if is_stored else [note])]
 
-    def _checked(self, note: Record, proposed: ProposedFact) -> tuple[Claim, PlannedFact, Record]:
+    def _traced(self, planned: PlannedFact, text: str, own: list[Record]) -> PlannedFact:
+        trace = self._briefing.lenders.trace
+        subject = unsaid(planned.subject, text) if planned.text else ""
+        return replace(planned, loans=trace([text], own), subject_loans=trace([subject], own))
+
+    def _unworded(self, note: Record, quote: str) -> Record | None:
+        """The fact of this note that has lost its sentence, and rests on about these words."""
+        for fact in self._briefing.unworded:
+            for own in (each.quote for each in fact.supports if each.episode == note.ref):
+                if grounding.find_quote(own, quote) or grounding.find_quote(quote, own):
+                    return fact
+        return None
+
+    def _checked(
+        self, note: Record, proposed: ProposedFact, unworded: Record | None
+    ) -> tuple[Claim, PlannedFact, Record]:
         if note.kind == "fact":  # It was stated outright, so only what it replaces is open.
             return Claim(note, note.text, "", "", {}), PlannedFact(note.ref), note
         if max(len(proposed.fact), len(proposed.quote) // 2) > tuning.MAX_FACT_CHARS:
@@ -115,24 +134,28 @@ class Inference:
         if not proposed.certain:
             raise UnfoundedError("the speaker was not certain of it")
         text, quote = line(proposed.fact, tuning.MAX_FACT_CHARS), as_unicode(proposed.quote.strip())
-        lent = grounding.trace(text, quote, note, self._previous(note), self._earlier(note))
+        previous = self._previous(note)
+        lent = grounding.trace(text, quote, note, previous, self._earlier(note))
         end = _end_of(proposed.until, note)
-        stamp, subject = new_stamp(), self._subject(proposed.subject, f"{note.text} {text}")
+        stamp, subject = new_stamp(), line(proposed.subject.casefold(), tuning.MAX_TERM_CHARS)
         sketch = replace(note, key=f"fact-{stamp}", stamp=stamp, text=text, subject=subject)
         standing = proposed.standing and proposed.about == "speaker"
         sketch = replace(sketch, standing=standing, valid_until=end)
-        stored = self._stored(text, note)
-        fact = stored or self._proposed_before(text, note) or sketch
+        if unworded:
+            sketch = replace(sketch, key=unworded.key, stamp=unworded.stamp)
+        stored = None if unworded else self._stored(text, note)
+        fact = sketch if unworded else stored or self._proposed_before(text, note) or sketch
         planned = PlannedFact(
             fact.ref,
             "" if stored else text,
             subject,
             quote,
             standing=standing,
-            context=tuple(lent),
+            context=(previous.ref,) if previous and previous.ref in lent else (),
             valid_until=end,
         )
-        return Claim(note, text, quote, proposed.until if end else "", lent), planned, fact
+        claim = Claim(note, text, quote, proposed.until if end else "", lent)
+        return claim, self._traced(planned, fact.text, [note]), fact
 
     def _previous(self, note: Record) -> Record | None:
         turns = self._briefing.thread_of(note)[1].turns
@@ -169,17 +192,6 @@ class Inference:
             and self._briefing.walls.together(fact, note)
             and fact.ref not in contested
         )
-
-    def _subject(self, subject: str, own: str) -> str:
-        """Leave out other notes' names and numbers, which would outlive their erasure here."""
-        foreign = self._shown_details - stems(own)
-        kept = [word for word in subject.casefold().split() if not stems(word) & foreign]
-        return line(" ".join(kept), tuning.MAX_TERM_CHARS)
-
-    @functools.cached_property
-    def _shown_details(self) -> frozenset[int]:
-        shown = "\n".join(map(own_words, self._briefing.shown.values()))
-        return stems(" ".join(grounding.details(shown)))
 
     def _rivals(self, note: Record, fact: Record, proposed: ProposedFact) -> Iterator[Record]:
         for id_ in dict.fromkeys(proposed.replaces):

@@ -54,7 +54,7 @@ def wants_llm(note: Record) -> bool:
 
 def is_unseen(note: Record) -> bool:
     described = any(edit.change == "described" for edit in note.edits)
-    return wants_llm(note) and not (note.evolved or described)
+    return wants_llm(note) and (note.bereft or not (note.evolved or described))
 
 
 def strand(note: Record) -> object:
@@ -104,7 +104,8 @@ def plan_stretch(
     """Ask the LLM about a stretch, and return a plan for each note, in order. Writes nothing."""
     walls = Walls.of(records, notes[0].namespace, notes)
     plans: dict[Ref, Plan] = {}
-    for together in walls.split(notes):  # It is one group, unless a thread changed sides.
+    in_order = sorted(notes, key=lambda note: note.created)
+    for together in walls.split(in_order):  # It is one group, unless a thread changed sides.
         plans |= _plan(records, together, walls, ask, guidance)
     return {note.ref: plans[note.ref] for note in notes}
 
@@ -112,7 +113,8 @@ def plan_stretch(
 def _plan(
     records: Records, notes: Sequence[Record], walls: Walls, ask: Ask, guidance: str | None
 ) -> dict[Ref, Plan]:
-    if not (any(map(says_something, notes)) or any(_answers(records, walls, n) for n in notes)):
+    is_worth_a_call = any(says_something(note) or note.bereft for note in notes)
+    if not (is_worth_a_call or any(_answers(records, walls, n) for n in notes)):
         return {note.ref: Plan(evolved=True) for note in notes}
     briefing = brief(records, notes, walls)
     proposal = ask(prompts.evolve_request(briefing, guidance), Proposal)
@@ -137,7 +139,7 @@ def save_plans(
             # A job that lost `use_llm` was rolled back while the LLM was answering.
             if old.job is None or old.job.plan is not None or not old.job.use_llm:
                 return old
-            return replace(old, job=replace(old.job, plan=plan))
+            return replace(old, job=replace(old.job, plan=plan), bereft=False)
 
         return save
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ..model import clock
 from ..model.record import Edit, Job, PlannedFact, Record, Ref, Support
+from ..provenance.loans import confirming
 from ..provenance.revisions import with_edit, with_support
 from ..provenance.walls import beside
 from ..storage.records import Records, RecordUpdate
@@ -45,14 +46,18 @@ def may_conflict(subject: str, fact: str, said: str, rival: Record, closeness: C
 
 
 def record_fact(records: Records, episode: Record, planned: PlannedFact) -> Record | None:
-    """Create or confirm a fact. None if the one to confirm has been erased."""
-    support = Support(episode.ref, planned.quote, episode.at, planned.context)
+    """Create, confirm or reword a fact. None if the one to confirm has been erased."""
+    support = Support(episode.ref, planned.quote, episode.at, planned.context, planned.loans)
 
     def write(old: Record | None) -> Record | None:
         if old is not None:
             if old.ref != planned.ref:
                 return old
-            return with_support(_confirmed(old, planned), support)
+            if old.bereft and planned.text:
+                worded = replace(old, text=planned.text, subject=planned.subject, bereft=False)
+                return replace(worded, loans=planned.subject_loans, supports=(support,))
+            loans = confirming(old, planned.loans)
+            return with_support(_confirmed(old, planned), replace(support, loans=loans))
         if not planned.text:
             return None
         now = clock.now()
@@ -73,6 +78,7 @@ def record_fact(records: Records, episode: Record, planned: PlannedFact) -> Reco
             subject=planned.subject,
             standing=planned.standing,
             supports=(support,),
+            loans=planned.subject_loans,
             # Its job checks the support, in case this process dies before it can.
             job=Job("index", now, use_llm=False),
         )

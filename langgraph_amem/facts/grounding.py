@@ -4,12 +4,10 @@ Whether the fact means what the user meant is left to the LLM's second look.
 """
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 from ..model.record import AGENT, Record, Ref
-from ..text.german import is_german
-from ..text.terms import folded
+from ..text.vocabulary import is_german, plain
 from ..text.words import stems, words
 
 _QUOTED_LINE = re.compile(r"^[ \t]*>.*$", re.MULTILINE)
@@ -22,8 +20,6 @@ _DATE = re.compile(
 _NUMBER = re.compile(r"\d+(?:[.,:]\d+)*")
 _CODE = re.compile(r"(?=[a-z\d-]*\d)[a-z][a-z\d]*(?:-[a-z\d]+)*")
 _INNER_WORD = re.compile(r"(?<=[\w,] )[^\W\d_]{2,}")
-_ACCENTS = frozenset(map(chr, range(0x300, 0x370)))
-_LANGUAGE_CHARS = 1_000  # Enough to tell the language of a message.
 _SHORT_ANSWER_TERMS = 4
 _NAME_START_CHARS = 4  # Many languages inflect the end of a name.
 
@@ -64,8 +60,8 @@ def trace(
         lent[previous.ref] = asked
     sources = [r for r in others if r.speaker == note.speaker and is_users(r)]
     for detail in unsaid_details(text, " ".join([said, *lent.values()])):
-        source = next((r for r in sources if _holds(_plain(r.text), detail)), None)
-        if source is None and not (detail.isalpha() and is_german(own[:_LANGUAGE_CHARS])):
+        source = next((r for r in sources if _holds(plain(r.text), detail)), None)
+        if source is None and not (detail.isalpha() and is_german(own)):
             raise UnfoundedError("it has a name or number that the speaker did not say")
         if source and source.text not in lent.get(source.ref, ""):
             lent[source.ref] = f"{source.text}\n{lent.get(source.ref, '')}".strip()
@@ -94,8 +90,8 @@ def find_quote(text: str, quote: str) -> re.Match[str] | None:
 
 def unsaid_details(text: str, said: str) -> list[str]:
     """The names, numbers and codes in `text` that `said` lacks. Dates may be worked out."""
-    plain = _plain(said)
-    return [detail for detail in details(text) if not _holds(plain, detail)]
+    said = plain(said)
+    return [detail for detail in _details(text) if not _holds(said, detail)]
 
 
 def asks(text: str) -> bool:
@@ -106,15 +102,15 @@ def same_claim(one: str, other: str) -> bool:
     return words(one) == words(other)
 
 
-def details(text: str) -> list[str]:
+def _details(text: str) -> list[str]:
     """The names, codes and numbers in a text, but not its dates."""
     undated = _DATE.sub(" ", text)
-    names = [_plain(word) for word in _INNER_WORD.findall(undated) if word[0].isupper()]
-    return [*names, *_CODE.findall(_plain(undated)), *_NUMBER.findall(_plain(undated))]
+    names = [plain(word) for word in _INNER_WORD.findall(undated) if word[0].isupper()]
+    return [*names, *_CODE.findall(plain(undated)), *_NUMBER.findall(plain(undated))]
 
 
 def _holds(said: str, detail: str) -> bool:
-    """Whether a text, as `_plain` gives it, has a detail."""
+    """Whether a text, as `plain` gives it, has a detail."""
     if _NUMBER.fullmatch(detail):
         return _digits(detail) in map(_digits, _NUMBER.findall(said))
     if detail.isalpha():
@@ -127,16 +123,10 @@ def _digits(number: str) -> str:
     return re.sub(r"[.,:]", ".", re.sub(r"[.,](?=\d{3}(?!\d))|:00$", "", number))
 
 
-def _plain(text: str) -> str:
-    """In lower case, without accents, and with the digits of every script as 0 to 9."""
-    letters = (c for c in unicodedata.normalize("NFD", folded(text)) if c not in _ACCENTS)
-    return "".join(str(unicodedata.decimal(c, c)) for c in letters)
-
-
 def _shares_a_word(text: str, said: str) -> bool:
     """The stemmer knows only English, so the endings of other languages need a looser match."""
-    long_words = (word for word in words(_plain(said)) if len(word) > 2 and stems(word))
-    claimed = _plain(text)
+    long_words = (word for word in words(plain(said)) if len(word) > 2 and stems(word))
+    claimed = plain(text)
     starts = (word[:_NAME_START_CHARS] for word in long_words)
     return bool(stems(text) & stems(said)) or any(start in claimed for start in starts)
 

@@ -77,6 +77,14 @@ class Descriptors(Stored, frozen=True):
         )
 
 
+class Loan(Stored, frozen=True, array_like=True):
+    """Words of a text by the LLM, and the note that they came from."""
+
+    source: Ref
+    words: tuple[str, ...]
+    guessed: bool = False  # No note has these words, but they may put that one in other words.
+
+
 class Edit(Stored, frozen=True):
     """One revision: new descriptors, or the note's loss to a `winner`."""
 
@@ -86,12 +94,15 @@ class Edit(Stored, frozen=True):
     cause: Ref | None = None
     descriptors: Descriptors | None = None
     winner: Ref | None = None
-    seen: tuple[str, ...] = ()  # The stamps of the notes that the descriptors may paraphrase.
-    origins: dict[int, Ref] = {}  # Maps each borrowed stem to the note that it came from.
+    # Before format 3, these two stood for `loans`: stamps, and the note of each borrowed stem.
+    seen: tuple[str, ...] = ()
+    origins: dict[int, Ref] = {}
     undone_at: int | None = None
+    loans: tuple[Loan, ...] = ()
 
     def stamps(self) -> Iterator[str]:
         yield from self.seen
+        yield from (loan.source.stamp for loan in self.loans)
         yield from (ref.stamp for ref in (self.cause, self.winner, *self.origins.values()) if ref)
 
 
@@ -101,10 +112,12 @@ class Support(Stored, frozen=True):
     episode: Ref
     quote: str
     at: int
-    # The other notes that lent the fact words, such as the question that the quote answers.
+    # The other notes without which it means nothing, such as the question that the quote answers.
     context: tuple[Ref, ...] = ()
+    loans: tuple[Loan, ...] = ()  # Those of the fact's text, as far as this episode vouches for it.
 
     def stamps(self) -> Iterator[str]:
+        """The notes that it rests on, which are not those that it only has words from."""
         return (ref.stamp for ref in (self.episode, *self.context))
 
 
@@ -135,12 +148,15 @@ class PlannedFact(Stored, frozen=True):
     rivals: tuple[Ref, ...] = ()
     context: tuple[Ref, ...] = ()  # As in `Support`.
     valid_until: int | None = None
+    loans: tuple[Loan, ...] = ()
+    subject_loans: tuple[Loan, ...] = ()
 
 
 class PlannedDigest(Stored, frozen=True):
     ref: Ref
     text: str
     turns: tuple[Support, ...]
+    loans: tuple[Loan, ...] = ()
 
 
 class Plan(Stored, frozen=True):
@@ -207,6 +223,8 @@ class Record(Stored, frozen=True):
     evolved: bool = False  # An LLM has read it. In format 1, only a "described" revision says so.
     by_user: bool = False  # A fact that is the user's own word, though no episode supports it.
     abridged: bool = False  # A forgotten fact was cut out of it, so it yields no more facts.
+    loans: tuple[Loan, ...] = ()  # Those of a digest's text, or of a fact's subject.
+    bereft: bool = False  # An erasure took text that the LLM wrote for it, or its thread's digest.
     filter: str | None = None  # The filter under which it was said, as canonical JSON.
     tickets: tuple[Ticket, ...] = ()  # A lesson's sources.
     into: Namespace = ()  # Where a learning record's lesson goes.
@@ -252,12 +270,19 @@ class Record(Stored, frozen=True):
         is_hidden = self.kind in ("learning", "erased", "ledger")
         return not is_hidden and (self.expires is None or self.expires > now)
 
+    def borrowed(self) -> Iterator[Loan]:
+        """Every loan in it."""
+        yield from self.loans
+        yield from (loan for edit in self.edits for loan in edit.loans)
+        yield from (loan for support in self.supports for loan in support.loans)
+
     def mentions(self) -> set[str]:
         """Stamps of the other notes that left a trace here."""
         plan = self.job and self.job.plan
         refs = (
             *(link.to for link in self.links),
             *self.facts,
+            *(loan.source for loan in self.borrowed()),
             *(plan.sources if plan else ()),
             *(self.job.supersedes if self.job else ()),
         )

@@ -13,10 +13,15 @@ from contextlib import contextmanager
 from ..model import clock
 from ..model.errors import NoRoomError
 from ..model.record import Job, Namespace, Record, Ref
+from ..storage import marks
 from ..storage.backend import Between, Where
 from ..storage.records import Records, RecordUpdate, embedding_later, erasing
 from ..storage.stages import PENDING, in_stage
-from .revisions import tombstone, without_traces
+from .revisions import bereaved, tombstone, without_traces
+
+# So many notes of a namespace may wait to be read again. The rest only lose the erased words, or
+# a word that the LLM uses everywhere would have the whole history rewritten.
+MAX_REREAD = 48
 
 
 class Gate:
@@ -50,6 +55,7 @@ class Eraser:
     def __init__(self, records: Records) -> None:
         self._records = records
         self.gate = Gate()
+        self.on_queued: Callable[[Namespace], object] = lambda namespace: None
 
     def erase(self, doomed: Sequence[tuple[Namespace, str]], *, if_expired: bool = False) -> None:
         def bury(old: Record | None) -> Record | None:
@@ -98,6 +104,7 @@ class Eraser:
             *(link.to for link in note.links),
             *(ref for each in note.supports for ref in (each.episode, *each.context)),
             *(edit.winner for edit in edits if edit.winner),
+            *(loan.source for record in touched for loan in record.borrowed()),
             *(plan.sources if plan else ()),
             *note.facts,
         }
@@ -118,14 +125,50 @@ class Eraser:
         caused = (e for record in found for e in record.edits if e.cause and e.cause.stamp == stamp)
         winners = self._gone(namespace, (edit.winner for edit in caused if edit.winner))
         stamps = [stamp, *(winner.stamp for winner in winners)]
-        self._edit_all(found, lambda old: functools.reduce(without_traces, stamps, old))
+        spared = self._beyond_rereading(namespace, stamp, found)
+
+        def cleared(old: Record) -> Record:
+            without = functools.partial(without_traces, reread=old.ref not in spared)
+            return functools.reduce(without, stamps, old)
+
+        self.take_from(found, cleared)
+
+    def _beyond_rereading(self, namespace: Namespace, stamp: str, found: list[Record]) -> set[Ref]:
+        """Of the notes that took this one's words, the latest, for which the queue has no room."""
+        takers = [
+            record
+            for record in sorted(found, key=lambda record: record.created)
+            if any(loan.source.stamp == stamp for loan in record.borrowed())
+            or any(edit.descriptors and stamp in edit.stamps() for edit in record.edits)
+            if not (record.bereft and record.job)
+        ]
+        waiting = self._records.count(Where(namespace, marks=((marks.BEREFT,),))) if takers else 0
+        return {record.ref for record in takers[max(0, MAX_REREAD - waiting) :]}
+
+    def take_from(self, notes: Sequence[Record], edit: Callable[[Record], Record]) -> None:
+        """Take text out of notes, and queue the turns from which the LLM can write it again."""
+        orphaned: list[Record] = []
+        for old, new in zip(notes, self._edit_all(notes, edit), strict=True):
+            if new and new.bereft and new.job:
+                self.on_queued(new.namespace)
+            is_gone = new is None or new.kind == "erased"
+            if (old.kind == "digest" and is_gone) or (new and new.bereft and new.text != old.text):
+                orphaned.append(old if new is None or is_gone else new)
+        for derived in orphaned:
+            namespace = derived.namespace
+            turns = self._records.follow(namespace, (each.episode for each in derived.supports))
+            if last := max(turns.values(), key=lambda turn: turn.created, default=None):
+                self._edit_all([last], bereaved)
+                self.on_queued(namespace)
 
     def edit_mentions(
         self, namespace: Namespace, stamp: str, edit: Callable[[Record], Record]
     ) -> None:
         self._edit_all(self._records.mentioning(namespace, stamp), edit)
 
-    def _edit_all(self, found: Iterable[Record], edit: Callable[[Record], Record]) -> None:
+    def _edit_all(
+        self, found: Iterable[Record], edit: Callable[[Record], Record]
+    ) -> list[Record | None]:
         """Edit these notes. If the edit erases one, clear its traces too."""
 
         def apply(old: Record | None) -> Record | None:
@@ -137,6 +180,7 @@ class Eraser:
         for record in changed:
             if record and record.kind == "erased":
                 self.finish(record)
+        return changed
 
     def recheck(self, namespace: Namespace, refs: Iterable[Ref]) -> None:
         """Clear the traces just written of any note that was erased meanwhile."""

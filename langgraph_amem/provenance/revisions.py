@@ -10,6 +10,7 @@ from ..model.record import (
     Edit,
     Job,
     Link,
+    Loan,
     Plan,
     Record,
     Ref,
@@ -17,6 +18,8 @@ from ..model.record import (
     Ticket,
     new_stamp,
 )
+from ..text.vocabulary import tokens, without_words
+from .loans import lent_by, still_in
 
 # These caps bound a note's size, and so the cost of reading it.
 MAX_INBOUND_LINKS = 12  # Links in thread order do not count towards this.
@@ -85,52 +88,141 @@ def with_tickets(lesson: Record, tickets: Sequence[Ticket]) -> Record:
     return replace(lesson, text=shown.text, edits=(described,), pinned=False)
 
 
-def without_traces(record: Record, stamp: str) -> Record:
-    """The record as if the note with this stamp had never been."""
-    edits = (_cleared(edit, stamp) for edit in record.edits)
-    undescribed = any(e.change == "described" and stamp in e.stamps() for e in record.edits)
+def without_traces(record: Record, stamp: str, *, reread: bool = True) -> Record:
+    """The record as if the note with this stamp had never been.
+
+    With `reread`, a sentence that took its words is dropped, for the LLM to write again. Without,
+    only those words are cut out of it.
+    """
+    plan = record.job and record.job.plan
     job = record.job and replace(
         record.job,
-        plan=record.job.plan and _plan_without(record.job.plan, stamp),
+        plan=plan and _plan_without(plan, stamp),
         supersedes=_others(record.job.supersedes, stamp),
     )
     cleared = replace(
         record,
         links=tuple(link for link in record.links if link.to.stamp != stamp),
-        edits=tuple(edit for edit in edits if edit),
+        edits=tuple(filter(None, (_edit_without(e, stamp, reread) for e in record.edits))),
         facts=_others(record.facts, stamp),
         rejections=tuple(each for each in record.rejections if stamp not in each.seen),
-        evolved=record.evolved and not undescribed,  # `evolve` may then describe it again.
         job=job,
     )
     if record.kind == "lesson":
         return with_tickets(cleared, [each for each in record.tickets if each.stamp != stamp])
-    return without_support(cleared, stamp)
+    if has_lost(record, cleared):
+        cleared = bereaved(cleared) if reread else replace(cleared, bereft=True)
+    cleared = without_support(cleared, stamp)
+    if cleared.kind == "digest":
+        return _digest_without(cleared, stamp, reread)
+    return _fact_without(cleared, stamp) if cleared.kind == "fact" else cleared
 
 
-def _cleared(edit: Edit, stamp: str) -> Edit | None:
+def has_lost(old: Record, new: Record) -> bool:
+    """Whether a note lacks a sentence, a whole list or a part of its plan that the LLM gave it."""
+
+    def written(note: Record) -> object:
+        plan = (note.job and note.job.plan) or Plan()
+        edits = (*note.edits, *(edit for _, edit in plan.edits))
+        described = [e.descriptors for e in edits if e.change == "described" and not e.undone_at]
+        parts = [
+            (
+                each.summary,
+                each.context,
+                bool(each.keywords),
+                bool(each.tags),
+                bool(each.situations),
+            )
+            for each in filter(None, described[-1:])
+        ]
+        return parts, plan.digest, plan.evolved
+
+    return written(old) != written(new)
+
+
+def bereaved(note: Record) -> Record:
+    """The note, waiting for the LLM to write again what it has lost."""
+    if note.supports or note.kind not in ("episode", "fact"):
+        return note
+    return replace(note, bereft=True, job=note.job or Job("evolve", clock.now()))
+
+
+def _edit_without(edit: Edit, stamp: str, reread: bool) -> Edit | None:
     if stamp not in edit.stamps():
         return edit
     if edit.winner and edit.winner.stamp != stamp:
         return replace(edit, cause=None)  # The correction has other support, so it stands.
-    return None
+    # A revision has the description to fall back on, which keeps the parts that took no word.
+    old, lost = edit.descriptors, lent_by(stamp, edit.loans)
+    if old is None or edit.change != "described" or not lost:
+        return None
+
+    def sentence(text: str) -> str:
+        return (
+            text if lost.isdisjoint(tokens(text)) else "" if reread else without_words(text, lost)
+        )
+
+    def terms(each: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(term for term in each if lost.isdisjoint(tokens(term)))
+
+    new = replace(
+        old,
+        keywords=terms(old.keywords),
+        tags=terms(old.tags),
+        situations=terms(old.situations),
+        context=sentence(old.context),
+        summary=sentence(old.summary),
+    )
+    new = replace(new, covers_reply=old.covers_reply and bool(new.summary))
+    loans = still_in(new.text, (loan for loan in edit.loans if loan.source.stamp != stamp))
+    return replace(edit, descriptors=new, loans=loans) if new.text else None
+
+
+def _digest_without(digest: Record, stamp: str, reread: bool) -> Record:
+    if not (lost := lent_by(stamp, digest.loans)):
+        return digest
+    if reread:
+        return tombstone(digest)
+    text = without_words(digest.text, lost)
+    loans = still_in(text, (loan for loan in digest.loans if loan.source.stamp != stamp))
+    return replace(digest, text=text, loans=loans, edits=())  # Its keywords were the text's.
+
+
+def _fact_without(fact: Record, stamp: str) -> Record:
+    """A fact outlives a note that only lent it words. It falls back on the speaker's own."""
+    if lent_by(stamp, fact.loans):
+        fact = replace(fact, subject="", loans=())
+    whole = tuple(each for each in fact.supports if not lent_by(stamp, each.loans))
+    if whole or not fact.supports:
+        return replace(fact, supports=whole)
+    last = fact.supports[-1]
+    if last.context:  # Its quote is an answer, such as "yes please".
+        text = without_words(fact.text, lent_by(stamp, last.loans))
+        loans = still_in(text, (loan for loan in last.loans if loan.source.stamp != stamp))
+    else:
+        text, loans = last.quote, (Loan(last.episode, tuple(tokens(last.quote))),)
+    supports, edits = (replace(last, loans=loans),), tuple(e for e in fact.edits if e.winner)
+    return replace(
+        fact, text=text, subject="", loans=(), supports=supports, edits=edits, bereft=True
+    )
 
 
 def _plan_without(plan: Plan, stamp: str) -> Plan:
-    edits = tuple((ref, edit) for ref, edit in plan.edits if stamp not in edit.stamps())
-    turns = plan.digest.turns if plan.digest else ()
+    edits = ((ref, _edit_without(edit, stamp, reread=True)) for ref, edit in plan.edits)
+    facts = [f for f in plan.facts if all(ref.stamp != stamp for ref in (f.ref, *f.context))]
+    # A note that has facts gets no more, so all of them wait for it to be read again.
+    is_whole = not any(lent_by(stamp, (*fact.loans, *fact.subject_loans)) for fact in facts)
+    digest = plan.digest
+    if digest and (lent_by(stamp, digest.loans) or any(stamp in t.stamps() for t in digest.turns)):
+        digest = None
     return Plan(
-        edits=tuple((ref, edit) for ref, edit in edits if ref.stamp != stamp),
+        edits=tuple((ref, edit) for ref, edit in edits if edit and ref.stamp != stamp),
         links=tuple(link for link in plan.links if link.to.stamp != stamp),
-        facts=tuple(
-            replace(fact, rivals=_others(fact.rivals, stamp))
-            for fact in plan.facts
-            if all(ref.stamp != stamp for ref in (fact.ref, *fact.context))
-        ),
+        facts=tuple(replace(f, rivals=_others(f.rivals, stamp)) for f in facts if is_whole),
         sources=_others(plan.sources, stamp),
-        digest=None if any(stamp in turn.stamps() for turn in turns) else plan.digest,
+        digest=digest,
         rejections=tuple(each for each in plan.rejections if stamp not in each.seen),
-        evolved=plan.evolved and edits == plan.edits,
+        evolved=plan.evolved and is_whole,
     )
 
 

@@ -32,10 +32,7 @@ def undo_effects(
 
     def revised(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
         # A later revision that took the cause's words goes with it.
-        return tuple(
-            _undone(edit) if cause in (edit.cause, *edit.origins.values()) else edit
-            for edit in edits
-        )
+        return tuple(_undone(edit) if cause in _causes(edit) else edit for edit in edits)
 
     def undo_on_other(other: Record) -> Record:
         made_by_cause = other.created < created  # A note's job links it to older notes.
@@ -45,7 +42,8 @@ def undo_effects(
 
     def undo_on_cause(note: Record) -> Record:
         links = tuple(link for link in note.links if link.to in still_linked)
-        return replace(note, edits=revised(note.edits), links=links, facts=(), evolved=True)
+        undone = replace(note, edits=revised(note.edits), links=links, facts=())
+        return replace(undone, evolved=True, bereft=False)
 
     def cancel_job(note: Record) -> Record:
         if note.job is None or (note.job.stage in ("evolve", "failed") and not note.job.stale):
@@ -58,6 +56,11 @@ def undo_effects(
         others = records.mentioning(namespace, cause.stamp)
         still_linked = {other.ref for other in others if any(k.to == cause for k in other.links)}
         records.update(namespace, cause, undo_on_cause)
+
+
+def _causes(edit: Edit) -> list[Ref | None]:
+    lenders = (loan.source for loan in edit.loans if not loan.guessed)
+    return [edit.cause, *lenders, *edit.origins.values()]
 
 
 def _undone(edit: Edit) -> Edit:

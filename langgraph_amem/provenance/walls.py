@@ -43,7 +43,7 @@ class _Condition(NamedTuple):
         """The equalities on one field are all one wall, whatever values they name."""
         return _Condition(self.path, "$in", "[null]") if self.operator in ("$eq", "$in") else self
 
-    def field(self, value: Value) -> object:
+    def field(self, value: object) -> object:
         return functools.reduce(filters.field, self.path, value)
 
     def holds(self, value: Value) -> bool:

@@ -49,6 +49,7 @@ class Profile(msgspec.Struct, frozen=True):
     query_prefix: str = ""
     passage_prefix: str = ""
     window: int = 0  # The tokens that a passage may have, or 0 if only characters limit it.
+    cued: bool = False  # Every note's terms have the starts of its words, as from format 3 on.
 
     def describes(self, other: "Profile") -> bool:
         """An embedder is known by what it returns, as a wrapper's name says little."""

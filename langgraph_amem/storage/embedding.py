@@ -182,6 +182,7 @@ class Embedder:
             query_prefix=query_prefix,
             passage_prefix=passage_prefix,
             window=model.window() if isinstance(model, LocalModel) else 0,
+            cued=True,
         )
 
     def _embed(self, role: _Role, texts: Sequence[str]) -> Matrix:

@@ -16,6 +16,7 @@ STANDING = "standing"  # The note is shown whatever the query.
 PINNED = "pinned"
 UNEMBEDDED = "unembedded"  # Some of its vectors are still to be made.
 FLUSHED = "flushed"  # Another process waits for its job.
+BEREFT = "bereft"  # It waits for the LLM to write again what an erasure took.
 FILTERED = "filtered"  # It was said under a filter.
 LARGE = "large"  # Reading it takes long enough to keep it out of a crowded call.
 MANY_VALUES = "values"  # The item has too many values to list, so it passes every look-up.
@@ -62,6 +63,8 @@ def value(path: str, scalar: object) -> str | None:
 
 def marks_of(record: Record) -> list[str]:
     marks = [mention(stamp) for stamp in record.mentions()]
+    if record.bereft and record.job:
+        marks.append(BEREFT)
     if record.filter:
         marks.append(FILTERED)
     if record.unembedded:

@@ -11,6 +11,7 @@ from ..model.limits import as_unicode
 from ..model.record import Record
 from ..text.passages import PASSAGE_CHARS, opening, split
 from ..text.terms import document_terms, speaker_terms
+from ..text.vocabulary import cue_terms
 from .backend import Vectors
 
 HEAD_CHARS = 1_000  # This much of a note's text is embedded on the turn's path.
@@ -28,6 +29,7 @@ class Texts(NamedTuple):
     terms: Sequence[str] = ()
     passage_terms: Sequence[str] = ()
     speakers: Sequence[str] = ()
+    cued: Sequence[str] = ()  # Every text that a forgotten fact may have to be cut out of.
 
     @property
     def embedded(self) -> list[str]:
@@ -67,7 +69,8 @@ def texts_of(record: Record, window: int) -> Texts:
     if record.deep and 0 < window < _WHOLE_STEP_TOKENS:
         embedded = [part for text in (record.reply or "", *steps) for part in split(text, window)]
     speakers = [record.speaker] if record.speaker else []
-    return Texts(dense, _spread(embedded), [*split(said), described], passages, speakers)
+    cued = [record.text, record.reply or "", *steps, *_remarks(record)]
+    return Texts(dense, _spread(embedded), [*split(said), described], passages, speakers, cued)
 
 
 def step_texts(record: Record) -> list[str]:
@@ -83,6 +86,7 @@ def same_texts(old: Record, new: Record, window: int) -> bool:
             record.paths,
             record.deep,
             _described(record),
+            _remarks(record),
         )
 
     return inputs(old) == inputs(new) or texts_of(old, window) == texts_of(new, window)
@@ -107,7 +111,9 @@ def vectors_of(texts: Texts, known: Mapping[str, list[float]]) -> Vectors:
     vectors: Vectors = {
         "dense": rows(texts.dense),
         "passages": rows(texts.passages),
-        "terms": document_terms(texts.terms) | speaker_terms(texts.speakers),
+        "terms": document_terms(texts.terms)
+        | speaker_terms(texts.speakers)
+        | cue_terms(texts.cued),
         "passage_terms": document_terms(texts.passage_terms),
     }
     return {name: vector for name, vector in vectors.items() if vector}
@@ -117,6 +123,13 @@ def _described(record: Record) -> str:
     """The descriptors that an LLM wrote. Statistical keywords would only repeat the text."""
     edit = record.description
     return edit.descriptors.text if edit and edit.descriptors and edit.change != "indexed" else ""
+
+
+def _remarks(record: Record) -> list[str]:
+    """What has been written about a note, at any time."""
+    revisions = (e.descriptors for e in record.edits if e.change != "indexed")
+    proposals = (rejection.proposed for rejection in record.rejections)
+    return [record.comment or "", *(each.text for each in revisions if each), *proposals]
 
 
 def _spread(passages: list[str]) -> list[str]:

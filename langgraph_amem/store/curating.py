@@ -15,6 +15,7 @@ from ..model.note import Note, Revision, note_of, revisions_of
 from ..model.record import Namespace, Outcome, Record
 from ..portal import threaded
 from ..provenance import undo
+from ..provenance.loans import subject_loans
 from ..storage.backend import Order, Where
 from ..storage.reader import NOTE_KINDS, PAGE
 from .base import ItemStore
@@ -79,6 +80,7 @@ class Curating(ItemStore):
         kept = {name: getattr(old, name) for name in _KEPT_BY_AN_EDIT}
         with tracing.span("edit_fact", old.namespace):
             new = replace(note_record(engine, said, use_llm=False), by_user=True, **kept)
+            new = replace(new, loans=subject_loans(old, new.text))
             return note_of(engine.intake.write([new])[0])
 
     def forget_fact(self, namespace: Namespace, key: str) -> None:

@@ -14,6 +14,7 @@ from ..model import clock
 from ..model.record import Job, Record, Ref
 from ..model.status import Tally
 from ..provenance.erasure import Eraser
+from ..provenance.revisions import bereaved
 from ..storage.records import Records
 from . import tuning
 from .moves import Move
@@ -120,7 +121,8 @@ class Jobs:
         # What changes is embedded afterwards, so that a hung embedder never holds the namespace.
         with self._records.embedding_later():
             for note in notes:
-                if not stretch.apply_plan(self._records, self._eraser, note) and not unplanned:
+                is_applied = stretch.apply_plan(self._records, self._eraser, note)
+                if not (is_applied or unplanned or note.evolved):
                     self.link_by_similarity(note)
             return self._finish(notes, _finished)
 
@@ -158,4 +160,7 @@ def indexed_together(waiting: Sequence[Record]) -> list[Record]:
 
 
 def _finished(old: Record) -> Record:
-    return replace(old, job=None) if old.job and old.job.stage == "evolve" else old
+    if old.job is None or old.job.stage != "evolve":
+        return old
+    done = replace(old, job=None)
+    return bereaved(done) if old.bereft and old.job.plan else done  # It lost text while it ran.

@@ -51,6 +51,7 @@ class Worker:
         self._dispatcher = Dispatcher(records, jobs, self._crew, tally, budget, evolve_after)
         self._queue, self._lanes = self._dispatcher.queue, self._dispatcher.lanes
         self._runs_jobs = False
+        eraser.on_queued = lambda namespace: self.notify(namespace, "evolve")
         self._poll_seconds = self._next_poll = 0.0
 
     def start(self, evolve_threads: int, sweep_seconds: float) -> None:

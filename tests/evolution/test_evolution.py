@@ -295,13 +295,6 @@ def test_a_thread_has_one_digest_that_follows_its_turns(open_at):
     assert digests(store) == []
 
 
-def test_a_digest_takes_no_detail_from_another_thread(open_store):
-    store = open_store(llm=evolver(digest=lambda request: "Reset the router of order B-77"))
-    settled(store, "My router came with order B-77")
-    settled(store, "Reset my router", steps=[Step("reset", result="ok")], thread_id="b")
-    assert (digests(store), store.status().rejected) == ([], 1)
-
-
 def requests(llm):
     return [json.loads(prompt[-1].text) for prompt in llm.prompts]
 

@@ -3,9 +3,14 @@
 import threading
 
 import pytest
+from langgraph.store.base import PutOp
 
 from langgraph_amem import Step
-from langgraph_amem.facts.repetition import Wording, without_clauses, without_quote
+from langgraph_amem.facts import forgetting
+from langgraph_amem.facts.forgetting import Wording, without_clauses, without_quote
+from langgraph_amem.storage import backend, reader
+from langgraph_amem.storage.backend import decode
+from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import AL, given
 from tests.support.evolvers import evolver, fact_finder
 from tests.support.notes import EASTERN, PACIFIC, UNRELATED, everything, tell
@@ -166,7 +171,66 @@ def test_two_facts_that_share_a_quote(text, fact, kept, left):
         ("对花生过敏", "我对花生过敏，喜欢喝茶。", "[…]，喜欢喝茶。"),
         ("The user lives in Oslo", "I live in Oslo. Oslo is cold.", "[…]. Oslo is cold."),
         ("Locker is 21", "My locker is 214", "My locker is 214"),
+        ("怀孕了", "怀孕能吃寿司吗？我喜欢寿司", "[…]？我喜欢寿司"),
+        ("用户怀孕了", "怀孕能吃寿司吗", "[…]"),
+        ("对花生过敏", "花生过敏怎么办，对海鲜过敏，花生好吃", "[…]，对海鲜过敏，花生好吃"),
+        ("喜欢喝茶", "我喜欢喝咖啡", "我喜欢喝咖啡"),
+        ("妊娠している", "妊娠中に寿司は大丈夫？ありがとう", "[…]？ありがとう"),
+        ("임신했다", "임신 중에 초밥, 감사", "[…], 감사"),
+        ("Ist schwanger", "Sushi, wenn SCHWANGER?", "Sushi, […]?"),
+        ("Está embarazada", "¿Sushi, estando embarazada?", "¿Sushi, […]?"),
+        ("Has a son", "My son is ten, Ana has a cat", "[…], Ana has a cat"),
+        ("Is pregnant", '{"isPregnant": true, "is_pregnant": 1, "age": 3}', '[…], "age": 3}'),
+        ("怀孕了", r'{"note": "\u6000\u5b55", "age": 3}', '[…], "age": 3}'),
     ],
 )
 def test_a_clause_is_cut_only_if_it_repeats_the_whole_fact(fact, text, left):
     assert without_clauses(text, [Wording(fact)]) == left
+
+
+def test_a_call_loses_each_field_that_holds_a_part_of_the_fact(open_store):
+    twins = ("pregnant with twins", "Is pregnant with twins.", "pregnancy")
+    store = open_store(llm=fact_finder(twins), embeddings=InstantEmbeddings())
+    saved = Step("save", '{"table": 12}', '{"isPregnant": true, "TWINS": true, "table": 12}')
+    tell(store, "A table please, I am pregnant with twins", steps=[saved])
+    store.forget_fact(AL, store.facts(AL)[0].key)
+    assert [note.steps[0].result for note in store.notes(AL)] == ['[…], "table": 12}']
+
+
+def test_forgetting_what_still_held_of_a_replaced_fact(open_store):
+    def propose(shown):
+        text, known = shown["new_note"]["text"], [fact["id"] for fact in shown["known_facts"]]
+        return {"facts": [{"quote": text, "fact": text, "subject": "drink", "replaces": known}]}
+
+    llm = evolver(propose, rest=lambda old: "I drink coffee")
+    store = open_store(llm=llm, embeddings=InstantEmbeddings())
+    tell(store, "I drink tea and coffee")
+    tell(store, "I no longer drink tea")
+    store.forget_fact(AL, held(store)["I drink coffee"].key)
+    assert ("coffee" in everything(store), len(store.facts(AL))) == (False, 1)
+
+
+def test_forgetting_reads_only_the_notes_that_may_hold_the_fact(open_at, monkeypatch):
+    store, read = open_at(embeddings=InstantEmbeddings(8), worker=False), []
+    monkeypatch.setattr(forgetting, "PAGE", 8)  # So "likes" is too common for one search.
+    for module in (reader, backend):
+        monkeypatch.setattr(module, "decode", lambda text: read.append(text) or decode(text))
+
+    def records_read(user, others):
+        store.batch(PutOp(user, str(n), {"content": f"Likes item {n}"}) for n in range(others))
+        fact = store.remember(user, "Likes paragliding", kind="fact")
+        notes = [
+            store.remember(user, "Hi, I liked the paraglider"),
+            store.remember(
+                user, "Look it up", steps=[Step("get", result='{"likesParagliding": 1}')]
+            ),
+            store.remember(user, "Any ideas?", reply="Sure. You like paragliding."),
+        ]
+        store.feedback(user, notes[0].key, "worked", comment="She likes PARAGLIDING")
+        read.clear()
+        store.forget_fact(user, fact.key)
+        count = len(read)
+        assert "paragl" not in repr([store.get_note(user, note.key) for note in notes]).lower()
+        return count
+
+    assert 0 < records_read(("memories", "many"), 200) <= records_read(("memories", "few"), 20)

@@ -1,6 +1,5 @@
 """What is erased is gone: from the prompt, from other notes, and from the disk."""
 
-import os
 import re
 import threading
 
@@ -11,7 +10,16 @@ from langgraph_amem.storage.backend import Where
 from tests.support.agents import AL, given
 from tests.support.evolvers import evolver, fact_finder
 from tests.support.fakes import WordEmbeddings
-from tests.support.notes import EASTERN, PACIFIC, UNRELATED, everything, facts, settled, tell
+from tests.support.notes import (
+    EASTERN,
+    PACIFIC,
+    UNRELATED,
+    everything,
+    facts,
+    on_disk,
+    settled,
+    tell,
+)
 
 SECRET = "zanzibar"
 
@@ -30,22 +38,6 @@ def parrot(shown):
         "revisions": [{"id": id_, **words} for id_ in ids],
         "facts": [fact] if "Zanzibar" in new else [],
     }
-
-
-def on_disk(folder, word):
-    """Reads only the blocks in use, since the files are sparse."""
-    for file in (each for each in folder.rglob("*") if each.is_file()):
-        with file.open("rb") as content:
-            position, size = 0, file.stat().st_size
-            while position < size:
-                try:
-                    start = os.lseek(content.fileno(), position, os.SEEK_DATA)
-                except OSError:  # nothing but a hole is left
-                    break
-                position = os.lseek(content.fileno(), start, os.SEEK_HOLE)
-                if word.encode() in os.pread(content.fileno(), position - start, start).lower():
-                    return True
-    return False
 
 
 ERASERS = {
@@ -73,20 +65,24 @@ def test_an_erased_note_takes_its_words_along(open_at, skip_ahead, how):
     assert store.status().errors == 0
 
 
-def test_erasing_one_note_of_a_stretch_spares_what_did_not_draw_on_it(open_store):
+def test_erasing_one_note_of_a_stretch_spares_what_did_not_draw_on_it(open_store, tmp_path):
     def describe(shown):
         text = shown["new_note"]["text"]
         fact = {"quote": text, "fact": "Flies to Zanzibar and Lima"}  # Rejected, with its words.
-        return {"summary": f"{text} in {SECRET}" if "five" in text else text, "facts": [fact]}
+        added = {"Pack two socks": " for Africa", "Pack five socks": f" in {SECRET}"}
+        return {"summary": text + added.get(text, ""), "facts": [fact]}
 
-    store = open_store(llm=evolver(describe), embeddings=WordEmbeddings())
+    store = open_store(tmp_path, llm=evolver(describe), embeddings=WordEmbeddings())
     texts = ["I fly to Zanzibar", *(f"Pack {n} socks" for n in ("two", "three", "four", "five"))]
     secret, *others = settled(store, *texts, thread_id="t")
+    store.close()
+    store = open_store(tmp_path, embeddings=WordEmbeddings(), worker=False)
     store.delete(AL, secret.key)
-    # The next two turns may paraphrase it, and the last took a word from it.
-    assert [store.get_note(AL, n.key).summary for n in others] == ["", "", "Pack four socks", ""]
+    # The next turn may paraphrase it, and the last took a word from it.
+    left = [store.get_note(AL, note.key).summary for note in others]
+    assert left == ["", "Pack three socks", "Pack four socks", ""]
     assert SECRET not in repr(list(store._engine.records.scan(Where(AL)))).lower()
-    assert store.evolve(AL) == 3
+    assert store.status().pending == 2
 
 
 def test_a_fact_lasts_as_long_as_one_source(open_store):

@@ -1,5 +1,7 @@
 """Telling a store things, and reading back what it made of them."""
 
+import os
+
 from tests.support.agents import AL
 
 PACIFIC = ("on Pacific time", "User is on Pacific time", "time zone")
@@ -38,3 +40,19 @@ def link_and_revise(shown):
 def everything(store):
     notes = list(store.notes(AL))
     return repr([notes, [store.history(AL, n.key) for n in notes], store.search(())]).lower()
+
+
+def on_disk(folder, word):
+    """Reads only the blocks in use, since the files are sparse."""
+    for file in (each for each in folder.rglob("*") if each.is_file()):
+        with file.open("rb") as content:
+            position, size = 0, file.stat().st_size
+            while position < size:
+                try:
+                    start = os.lseek(content.fileno(), position, os.SEEK_DATA)
+                except OSError:  # nothing but a hole is left
+                    break
+                position = os.lseek(content.fileno(), start, os.SEEK_HOLE)
+                if word.encode() in os.pread(content.fileno(), position - start, start).lower():
+                    return True
+    return False
