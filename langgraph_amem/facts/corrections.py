@@ -84,15 +84,15 @@ def record_fact(records: Records, episode: Record, planned: PlannedFact) -> Reco
         )
         return beside(fact, [episode])
 
-    def cite(record: Record) -> Record:
-        cited = planned.ref in record.facts
-        return record if cited else replace(record, facts=(*record.facts, planned.ref))
-
     [fact] = records.change([RecordUpdate(episode.namespace, planned.ref.key, write)])
     if fact is None or fact.ref != planned.ref:
         return None
-    records.update(episode.namespace, episode.ref, cite)
+    records.update(episode.namespace, episode.ref, lambda old: citing(old, fact.ref))
     return fact
+
+
+def citing(episode: Record, fact: Ref) -> Record:
+    return episode if fact in episode.facts else replace(episode, facts=(*episode.facts, fact))
 
 
 def _confirmed(fact: Record, planned: PlannedFact) -> Record:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ..model import clock
 from ..model.record import Job, Loan, Namespace, Record, Ref, Support, ToolUse, new_stamp
 from ..provenance.erasure import Eraser
-from ..provenance.loans import own_words
+from ..provenance.loans import confirming, own_words
 from ..provenance.revisions import bereaved, has_lost, stale_stamps, tombstone
 from ..storage.backend import Search, Where
 from ..storage.reader import NOTE_KINDS, PAGE
@@ -24,9 +24,9 @@ from ..storage.records import Records
 from ..text import vocabulary
 from ..text.english import ROLES
 from ..text.terms import cues
-from ..text.vocabulary import GAP, Vocabulary, is_stop_word, is_unspaced, joined
+from ..text.vocabulary import GAP, Vocabulary, content_words, is_stop_word, is_unspaced, joined
 from ..text.words import stems, words
-from .corrections import same_speaker
+from .corrections import citing, same_speaker
 from .grounding import find_quote
 
 _SENTENCE = re.compile(r"(?:[^.!?\n\u3002\uff01\uff1f]|[.!?](?=\w))+[.!?\u3002\uff01\uff1f]*")
@@ -43,6 +43,9 @@ def forget_fact(records: Records, eraser: Eraser, fact: Record) -> None:
         doomed = _with_replaced(records, fact)
         told = records.follow(namespace, (s.episode for each in doomed for s in each.supports))
         wordings = {each.ref: _wordings(each, told) for each in doomed}
+        for whole in doomed[1:]:
+            _spare_remainders(records, whole, doomed)
+        told = records.follow(namespace, told)  # They may state a remainder now.
         found = _holding(records, namespace, itertools.chain(*wordings.values()))
         notes = sorted((told | found).values(), key=lambda note: note.created)
         others = records.follow(namespace, (ref for note in notes for ref in note.facts))
@@ -84,6 +87,27 @@ def _with_replaced(records: Records, fact: Record) -> list[Record]:
         earlier = (*(r for r in losers if r.superseded_by == winner.ref), *wholes.values())
         chain += {r.ref: r for r in earlier if r.kind == "fact" and r.ref not in taken}.values()
     return chain
+
+
+def _spare_remainders(records: Records, whole: Record, doomed: Sequence[Record]) -> None:
+    """Let what still held of a replaced fact rest on that fact's episodes, and so outlive it."""
+    namespace, gone = whole.namespace, {each.ref for each in doomed}
+
+    def rehomed(rest: Record) -> Record:
+        supports = (replace(each, loans=confirming(rest, each.loans)) for each in whole.supports)
+        # With no episode behind it, it is the user's own word, and may hold nobody else's.
+        if not (
+            whole.supports or all(map(Vocabulary(whole.text).overlaps, content_words(rest.text)))
+        ):
+            return rest
+        moved = replace(rest, supports=tuple(supports), subject="", loans=())
+        return replace(moved, by_user=whole.by_user)
+
+    for rest in records.mentioning(namespace, whole.stamp):
+        if rest.ref not in gone and any(whole.ref in each.context for each in rest.supports):
+            cite = functools.partial(citing, fact=rest.ref)
+            records.update_many(namespace, [(each.episode, cite) for each in whole.supports])
+            records.update(namespace, rest.ref, rehomed)
 
 
 def _holding(

@@ -197,7 +197,14 @@ def test_a_call_loses_each_field_that_holds_a_part_of_the_fact(open_store):
     assert [note.steps[0].result for note in store.notes(AL)] == ['[…], "table": 12}']
 
 
-def test_forgetting_what_still_held_of_a_replaced_fact(open_store):
+@pytest.mark.parametrize(
+    ("forgotten", "word", "left"),
+    [
+        ("I drink coffee", "coffee", "I no longer drink tea"),
+        ("I no longer drink tea", "tea", "I drink coffee"),
+    ],
+)
+def test_a_correction_and_what_still_held_are_forgotten_apart(open_store, forgotten, word, left):
     def propose(shown):
         text, known = shown["new_note"]["text"], [fact["id"] for fact in shown["known_facts"]]
         return {"facts": [{"quote": text, "fact": text, "subject": "drink", "replaces": known}]}
@@ -206,8 +213,10 @@ def test_forgetting_what_still_held_of_a_replaced_fact(open_store):
     store = open_store(llm=llm, embeddings=InstantEmbeddings())
     tell(store, "I drink tea and coffee")
     tell(store, "I no longer drink tea")
-    store.forget_fact(AL, held(store)["I drink coffee"].key)
-    assert ("coffee" in everything(store), len(store.facts(AL))) == (False, 1)
+    store.forget_fact(AL, held(store)[forgotten].key)
+    for _ in ("at once", "after the notes are evolved again"):
+        assert (word in everything(store), list(held(store))) == (False, [left])
+        assert store.flush(60)
 
 
 def test_forgetting_reads_only_the_notes_that_may_hold_the_fact(open_at, monkeypatch):
