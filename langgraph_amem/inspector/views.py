@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from ..model import clock
 from ..model.record import Descriptors, Edit, Namespace, Record, Ref
-from ..storage.reader import Reader, point_id
+from ..storage.reader import Reader, point_id, short_key
 from ..text.words import clip
 
 Json = dict[str, Any]
@@ -53,6 +53,8 @@ def detail(records: Reader, note: Record) -> Json:
         "text": note.text,
         "reply": note.reply,
         "thread_id": note.thread_id,
+        "short_key": short_key(note),
+        "filter": note.filter,
         "expires_at": iso(note.expires),
         # JSON values are sent as text, because a browser would round large integers.
         "metadata": [[name, _as_text(value)] for name, value in metadata.items()],

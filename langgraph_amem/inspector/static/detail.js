@@ -78,7 +78,9 @@ function origin(note) {
     ...note.metadata.map(([name, value]) => [METADATA_NAMES.get(name) ?? name, value]),
     ["Feedback", [note.outcome, note.comment].filter(Boolean).join(": ")],
     ["Expires", note.expires_at && moment(note.expires_at)],
+    ["Filter", note.filter && el("code", note.filter)],
     ["Key", el("code", note.key)],
+    ["In the block", el("code", note.short_key)],
   ]);
 }
 

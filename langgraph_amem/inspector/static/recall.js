@@ -6,7 +6,10 @@ import { badge, byId, day, debounced, el, fill, noteRow, number, plural, redraw,
 const DEFAULT_BUDGET = 1500;
 const MAX_BUDGET = 100_000;
 const SLIDER_RANGE = 4000;
+const FRAME = /^(Quoted from earlier .*|\w{3} \d{4}-\d\d-\d\d[^:]*|---|\.\.\.|<\/?memory>)\s*$/;
+const ASIDES = /(^>|\[cut: key \w+\](?=\n))/;
 const REASONS = {
+  recent: () => "from the last conversation",
   standing: () => "shown for any query",
   linked: (via) => `from “${via}”`,
   correction: (via) => `corrects “${via}”`,
@@ -83,10 +86,11 @@ function noticeOf(recall, view) {
   ].filter(Boolean).join(" ");
 }
 
-/** The block's frame is dimmed. The characters stay exactly the block's. */
-function blockLine(line, position) {
-  const framing = position < 2 || /^(\w{3} \d{4}-\d\d-\d\d[^:]*|---|\.\.\.|<\/memory>)\s*$/.test(line);
-  return el(framing ? "span.quiet" : "span", line);
+/** The frame, the quotation marks and the keys are dimmed. The characters stay exactly the block's. */
+function blockLine(line) {
+  if (FRAME.test(line)) return el("span.quiet", line);
+  if (line.startsWith("The user's own standing")) return el("b", line);
+  return line.split(ASIDES).map((piece, position) => (position % 2 ? el("span.quiet", piece) : piece));
 }
 
 function hitRow(hit, notes) {

@@ -171,7 +171,7 @@ function notify(...message) {
 
 function byDay(notes) {
   return notes.flatMap((note, position) => {
-    const about = [clock(note.at), { digest: "thread digest", lesson: "lesson" }[note.kind], note.speaker, ...note.tags.slice(0, SHOWN_TAGS)];
+    const about = [note.kind !== "lesson" && clock(note.at), { digest: "thread digest", lesson: "lesson" }[note.kind], note.speaker, ...note.tags.slice(0, SHOWN_TAGS)];
     const row = noteRow(note, el("span", about.filter(Boolean).join(" · ")), badges(note));
     row.append(...(note.rejections ?? []).map(rejection));
     const sameDay = position > 0 && day(notes[position - 1].at) === day(note.at);
