@@ -155,7 +155,7 @@ def test_bad_parameters_are_explained(visitor):
         "timeline?ns=a..b": "Invalid namespace label ''",
         "timeline?ns=a&ns=b": "Give the parameter ns only once.",
         "timeline?ns=%ff": "in UTF-8",
-        "timeline?ns=a&kind=item": "kind must be one of episode, fact, digest, current, failed,",
+        "timeline?ns=a&kind=item": "episode, fact, digest, lesson, current, failed, rejected;",
         "timeline?ns=a&date=2025-02-30": "date must be a day such as",
         "timeline?ns=a&after=7": "after must be the cursor of a listed note",
         "graph?ns=a": "The parameter key is missing.",
@@ -324,7 +324,7 @@ def test_expired_notes_and_plain_items_are_not_shown(open_store, visit):
     store.remember(AL, "My code is 1234", key="gone", ttl=0)
     visitor = visit(store)
     assert visitor.keys() == ["kept"]
-    assert visitor.get("user")["counts"] == {"episode": 1, "fact": 0, "digest": 0}
+    assert visitor.get("user")["counts"] == {"episode": 1, "fact": 0, "digest": 0, "lesson": 0}
     assert visitor.send(f"/api/note?{urlencode({'ns': NS, 'key': 'gone'})}")[0] == 404
     assert visitor.send("/api/note?ns=settings&key=theme")[0] == 404
 
