@@ -36,10 +36,11 @@ _STEP_CHARS = 8 * MAX_STEP_CHARS
 _SPEAKER_CHARS = 200
 _MAX_RETRIES = 10  # How many messages in a row are searched for a turn that failed.
 _INPUT_DEPTH = 4  # How deep in a graph's input the user's words are looked for.
+_TAG = r"(?:think|thinking|thought|reasoning)[>\]]"
+_THINKING_END = re.compile(rf"[<\[]/{_TAG}", re.IGNORECASE)
 # Code is matched too, so that a tag inside it is passed over.
-_THINKING_TAG = re.compile(
-    r"```.*?(?:```|\Z)|`[^`\n]*`|[<\[](?P<end>/)?(?:think|thinking|thought|reasoning)(?P<tag>[>\]])",
-    re.DOTALL | re.IGNORECASE,
+_TAG_OR_CODE = re.compile(
+    rf"```.*?(?:```|\Z)|`[^`\n]*`|(?P<tag>[<\[](?P<end>/)?{_TAG})", re.DOTALL | re.IGNORECASE
 )
 Messages = Sequence[BaseMessage]
 Calls = dict[str, tuple[str, str, str, bool]]  # A `Step`'s fields, by tool call id.
@@ -121,19 +122,21 @@ def without_thinking(answer: str) -> str:
     The chat template may have opened the first tag, and a length limit may have cut the last. An
     answer that only speaks of the tags has them in code, or between words.
     """
-    kept, start, opened = list[str](), 0, None
-    for tag in (each for each in _THINKING_TAG.finditer(answer) if each["tag"]):
-        before, after = answer[tag.start() - 1 : tag.start()], answer[tag.end() : tag.end() + 1]
-        if not tag["end"]:
-            if opened is None and (after != " " or before != " "):
-                opened = tag.start()
-        elif opened is not None:
-            kept.append(answer[start:opened])
-            start, opened = tag.end(), None
-        elif not start and before not in " \"'(":
-            start = tag.end()
-    is_cut_off = opened is not None and not answer[start:opened].strip()
-    return "".join([*kept, "" if is_cut_off else answer[start:]])
+    kept, start, at = list[str](), 0, 0
+    while found := _TAG_OR_CODE.search(answer, at):
+        at = found.end()
+        before, after = answer[found.start() - 1 : found.start()], answer[at : at + 1]
+        if found["end"]:
+            if not start and (not before or before not in " \"'("):
+                start = at
+        elif found["tag"] and (before, after) != (" ", " "):
+            end = _THINKING_END.search(answer, at)
+            if end is None:
+                is_cut_off = found[0][0] == "<" and not answer[start : found.start()].strip()
+                return "".join([*kept, "" if is_cut_off else answer[start:]])
+            kept.append(answer[start : found.start()])
+            start = at = end.end()
+    return "".join([*kept, answer[start:]])
 
 
 def user_positions(messages: Messages) -> list[int]:

@@ -335,14 +335,17 @@ class Session:
         states += [last.state] if last and last.state.request == key else []
         if signers := {state.signer for state in states if state and state.signer}:
             return signers != {self._signer}
-        owner = self._drafted(thread)
+        owner = self._owner_of(key)
         return owner is not None and owner != self._own_scope(None).namespace
 
     def _drafted(self, messages: Messages) -> Namespace | None:
         """Find the user of a resumed turn from its draft, where no state names them."""
         key = read.latest_key(self.thread_id, messages)
         is_resume = isinstance(upstream.graphs_around(get_config())[-1].input, Command | None)
-        if self.thread_id and key and is_resume and read.awaits_tools(messages):
+        return self._owner_of(key) if key and is_resume and read.awaits_tools(messages) else None
+
+    def _owner_of(self, key: str) -> Namespace | None:
+        if self.thread_id:
             with self._guard("recall"):
                 return self._turns.owner_of(key, self._allowance)
         return None

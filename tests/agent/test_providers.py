@@ -4,6 +4,7 @@ import asyncio
 
 import anthropic
 import pytest
+from anthropic.types import Message, RawMessageStreamEvent
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware
@@ -12,6 +13,9 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from openai.types.chat import ChatCompletion
+from openai.types.responses import Response
+from pydantic import TypeAdapter
 
 from langgraph_amem import AMemMiddleware
 from langgraph_amem.agent import prompt
@@ -24,7 +28,7 @@ from tests.support.agents import (
     with_hooks,
     with_middleware,
 )
-from tests.support.providers import NEW_GPT, OLD_GPT, serving
+from tests.support.providers import NEW_GPT, OLD_GPT, Provider, anthropic_events, serving
 
 pytest_plugins = ["tests.support.quick"]
 CACHING = {"model_kwargs": {"cache_control": {"type": "ephemeral"}}}
@@ -153,10 +157,77 @@ def test_beside_anthropics_caching_middleware(store, provider, memory_first, ttl
     assert "locker is 214" not in repr(list(agent.checkpointer.list(None)))
 
 
-def test_the_hooks_follow_an_hourly_cache(store, provider):
-    model = provider.claude(model_kwargs={"cache_control": {"type": "ephemeral", "ttl": "1h"}})
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("ttl", ["5m", "1h"])
+def test_the_hooks_follow_the_caches_lifetime(store, provider, ttl, streaming):
+    mark = {"type": "ephemeral", "ttl": ttl}
+    model = provider.claude(streaming=streaming, model_kwargs={"cache_control": mark})
     converse(with_hooks(model, store, [lookup]), provider)
     assert_history_is_cached(provider.calls)
+    assert [block.mark for block in provider.calls[-1].blocks if block.mark] == [mark]
+
+
+def test_a_model_call_that_is_not_a_turns_gets_no_breakpoint(store, provider):
+    model = provider.claude(**CACHING)
+    agent = with_hooks(model, store)
+    say(agent, "Which locker is mine?")
+    model.invoke([*say(agent, "And my cat?")["messages"][::2]])
+    assert [any(block.mark for block in call.blocks) for call in provider.calls] == [0, 1, 0]
+
+
+GATEWAYS = {
+    "openrouter": lambda provider: provider.open_router(),
+    "converse": lambda provider: provider.converse(),
+    "converse in LangChain's format": lambda provider: provider.converse(output_version="v1"),
+}
+
+
+@pytest.mark.parametrize("gateway", GATEWAYS)
+def test_claude_behind_a_gateway_gets_only_this_turns_thinking(store, provider, build, gateway):
+    converse(build(GATEWAYS[gateway](provider), store, [lookup]), provider)
+    assert [call.thinking for call in provider.calls] == [0, 0, 1, 2, 0, 0, 1, 0]
+
+
+def test_other_providers_keep_their_reasoning_but_not_their_chain():
+    details = [{"type": "reasoning.text", "signature": "s", "format": "google-gemini-v1"}]
+    routed = AIMessage("Hi", additional_kwargs={"reasoning_details": details})
+    gemini = AIMessage(
+        [{"type": "thinking", "thinking": "Hm", "signature": "s"}],
+        response_metadata={"model_provider": "google_genai", "id": "v1_a", "stored": True},
+    )
+    first, second = prompt.unbound([routed, gemini], prompt.Binding("", 2))
+    assert (first, second.content) == (routed, gemini.content)
+    assert "stored" not in second.response_metadata
+
+
+def test_no_block_stays_in_openais_chain_of_responses(store, provider, build):
+    agent = build(provider.gpt(use_previous_response_id=True), store, [lookup])
+    converse(agent, provider)
+    assert provider.chained == [False, False, True, True, False, False, True, False]
+    say(agent, "What do you know about me?", user="bo")
+    assert "Which locker was it?" in provider.calls[-1].text
+    assert "214" not in provider.calls[-1].text
+
+
+@pytest.mark.parametrize("text", ["Hello", "Please use lookup"])
+def test_the_mock_sends_only_what_the_sdks_types_have(text):
+    def check(kind, sent):
+        def has_extras(part):
+            if isinstance(part, list):
+                return any(map(has_extras, part))
+            fields = vars(part).values() if hasattr(part, "model_extra") else ()
+            return bool(getattr(part, "model_extra", None)) or any(map(has_extras, fields))
+
+        assert not has_extras(TypeAdapter(kind).validate_python(sent)), sent
+
+    said, provider = [{"role": "user", "content": text}], Provider()
+    body = {"model": NEW_GPT, "messages": said, "input": said}
+    check(ChatCompletion, provider.answer("/chat/completions", body))
+    check(Response, provider.answer("/responses", body))
+    message = provider.answer("/v1/messages", body)
+    check(Message, message)
+    for name, event in anthropic_events(message):
+        check(RawMessageStreamEvent, {"type": name, **event})
 
 
 @pytest.mark.parametrize("memory", [None, ["/AGENTS.md"]], ids=["three marks", "four marks"])

@@ -1,6 +1,7 @@
 """Tenants, projects, time zones, guests and incognito turns."""
 
 import asyncio
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,8 +11,11 @@ from langgraph.types import Command
 
 from langgraph_amem import AMemHooks, AMemMiddleware, Scope, memory_tools, user_namespace
 from langgraph_amem.model import clock
+from langgraph_amem.storage.backend import Where
+from langgraph_amem.store.base import internals_of
 from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import AL, BUILDERS, USER, another_process, approve, run_as, say, turns
+from tests.support.evolvers import evolver
 from tests.support.fakes import calling, chat
 
 pytest_plugins = ["tests.support.quick"]
@@ -75,6 +79,91 @@ def test_tenants_and_projects_are_kept_apart(store, build):
     assert [note.metadata["project"] for note in notes] == ["apollo", "zeus", "apollo", "apollo"]
     store.forget(("tenants", "acme"))
     assert store.list_namespaces() == [("tenants", "globex", *AL)]
+
+
+def test_evolution_is_told_the_filter_of_a_turn_and_of_a_saved_note(open_store, build):
+    llm = evolver()
+    store = open_store(llm=llm, embeddings=InstantEmbeddings())
+    model = chat(calling("save_memory", text="The acquisition closes in Tromso"))
+    agent = build(model, store, memory_tools(), scope=by_project)
+    ask(agent, "The secret acquisition target is Northwind", 1, tenant="acme", project="apollo")
+    assert store.flush(60)
+    seen = len(llm.prompts)
+    ask(agent, "I lead the acquisition work here", 2, tenant="acme", project="zeus")
+    assert store.flush(60)
+    shown = repr(llm.prompts[seen:])
+    assert [word for word in ("I lead", "Northwind", "Tromso") if word in shown] == ["I lead"]
+    notes = internals_of(store).reader.scan(Where(("tenants", "acme", *AL), kinds=("episode",)))
+    assert sorted(json.loads(n.filter)["metadata.project"] for n in notes) == [
+        *["apollo"] * 2,
+        "zeus",
+    ]
+
+
+def said_in(store):
+    notes = store.notes(("tenants", "acme", *AL))
+    return [(note.metadata["project"], note.text, note.reply) for note in notes]
+
+
+@pytest.mark.parametrize("second", ["Good morning", "The target is Northwind"])
+@pytest.mark.parametrize("place", ["one process", "another process"])
+def test_a_failed_turn_keeps_its_project(store, build, place, second):
+    agent = build(chat(ConnectionError("down")), store, scope=by_project)
+    with pytest.raises(ConnectionError):
+        ask(agent, "The target is Northwind", tenant="acme", project="apollo")
+    if place == "another process":
+        another_process(store)
+    ask(agent, second, tenant="acme", project="zeus")
+    assert said_in(store) == [
+        ("apollo", "The target is Northwind", None),
+        ("zeus", second, "Noted."),
+    ]
+
+
+def test_a_failed_turn_keeps_its_project_when_the_client_resends_it(store):
+    agent = BUILDERS["middleware"](chat(ConnectionError("down")), store, [], None, scope=by_project)
+    with pytest.raises(ConnectionError):
+        ask(agent, "The target is Northwind", tenant="acme", project="apollo")
+    ask(agent, ["The target is Northwind", "Good morning"], tenant="acme", project="zeus")
+    assert said_in(store) == [
+        ("apollo", "The target is Northwind", None),
+        ("zeus", "Good morning", "Noted."),
+    ]
+
+
+def test_a_failed_turn_keeps_its_project_when_a_run_without_words_answers_it(store, build):
+    agent = build(chat(ConnectionError("down")), store, scope=by_project)
+    with pytest.raises(ConnectionError):
+        ask(agent, "The target is Northwind", tenant="acme", project="apollo")
+    ask(agent, [], tenant="globex", project="zeus")
+    assert turns(store, ("tenants", "globex", *AL)) == []
+    with pytest.raises(ConnectionError):
+        failing = build(
+            chat(ConnectionError("down")), store, [], agent.checkpointer, scope=by_project
+        )
+        ask(failing, "The price is low", 1, tenant="acme", project="apollo")
+    ask(agent, [], 1, tenant="acme", project="zeus")
+    assert said_in(store)[1:] == [("apollo", "The price is low", "Noted.")]
+
+
+def test_the_same_first_message_in_another_project_is_no_regeneration(store, build):
+    agent = build(chat(), store, checkpointer=None, scope=by_project)
+    for project in ("apollo", "zeus"):
+        agent.invoke({"messages": "What is new?"}, context={"tenant": "acme", "project": project})
+    assert [project for project, *_ in said_in(store)] == ["apollo", "zeus"]
+
+
+def test_a_scheduled_run_reads_memory_and_leaves_its_prompt_out(store, build):
+    def scope(runtime, config):
+        return Scope(AL, remember=not runtime.context.get("scheduled"))
+
+    model = chat()
+    agent = build(model, store, scope=scope)
+    ask(agent, "My briefing covers the harbour", 1, scheduled=False)
+    ask(agent, "Write the briefing", 2, scheduled=True)
+    assert "harbour" in model.last_prompt
+    ask(agent, "Thank you", 2, scheduled=False)
+    assert [text for text, _ in turns(store)] == ["My briefing covers the harbour", "Thank you"]
 
 
 @pytest.mark.parametrize("own", [{}, {"scope": private}], ids=["inherited", "their own"])

@@ -2,7 +2,7 @@
 
 import lzma
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,7 +18,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_amem import AMemHooks, Step, memory_tools, user_namespace
+from langgraph_amem import AMemHooks, Scope, Step, memory_tools, user_namespace
 from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import (
     AL,
@@ -30,6 +30,7 @@ from tests.support.agents import (
     lookup,
     run_as,
     say,
+    signed,
     turns,
     with_middleware,
 )
@@ -330,25 +331,113 @@ def test_nothing_unredacted_reaches_the_embedder(open_store, build):
 
 
 @pytest.mark.parametrize(
-    ("way", "key"),
+    ("answer", "reply"),
     [
-        ("middleware", "turn-1fd028dd1ad45864d7ec601a"),
-        ("hooks", "turn-990f91191af13a5ff9341a86"),
-        ("graph", "turn-3069467da7c144639e86ebcb"),
+        ("<think>They might be unemployed.</think>Thursday works.", "Thursday works."),
+        ("<thinking>\nUse `x`.\n</thinking>\n\nThursday works.", "Thursday works."),
+        ("[THINK]Hm.[/THINK]Thursday <think>or not</think>works.", "Thursday works."),
+        ("They might be unemployed.\n</think>\n\nThursday works.", "Thursday works."),
+        ("<think>One ` and ``` too.</think>Run `ls`.", "Run `ls`."),
+        ("<think>They might be", None),
+        ("It is between <think> and </think> tags.", ...),
+        ("Strip `<think>a</think>`:\n```\n<think>b</think>\n```", ...),
+        ("I wrote an unclosed\n<think>tag.", ...),
     ],
 )
-def test_a_thread_that_the_last_release_interrupted_resumes(open_store, way, key):
-    """That release wrote the checkpoints, and left the draft under this key."""
-    store = open_store(embeddings=InstantEmbeddings())
-    store.remember(AL, "My refund is for the walnut shelves")
-    steps = [Step("approve", '{"amount": 5}')]
-    store.remember(AL, "Where is my refund?", key=key, thread_id=way, steps=steps)
-    dump = lzma.decompress((Path(__file__).parents[1] / "checkpoints/0.1.0.sql.xz").read_bytes())
-    model = chat(calling("search_memory", "call-2", query="refund"), "Refunded.")
+def test_only_the_answer_is_stored(store, build, answer, reply):
+    result = say(build(chat(answer), store), "Is <think>this</think> a good day?")
+    assert result["messages"][-1].text == answer
+    assert turns(store) == [
+        ("Is <think>this</think> a good day?", answer if reply is ... else reply)
+    ]
+
+
+@pytest.mark.parametrize("thread", [{}, {"thread_id": "1"}], ids=["no thread", "thread"])
+@pytest.mark.parametrize("word", ["card", "SECRET"], ids=["unchanged", "all redacted"])
+def test_redact_is_not_called_more_often_in_a_long_thread(open_store, thread, word):
+    texts = []
+    store = open_store(
+        embeddings=InstantEmbeddings(),
+        redact=lambda text: texts.append(text) or text.replace("SECRET", "[x]").replace("a", "A"),
+        worker=False,
+    )
+    model, history, counts = chat(), [], []
+    agent = with_middleware(model, store, checkpointer=None)
+    for number in range(24):
+        history.append(("user", f"My {word} is number {number}"))
+        texts.clear()
+        agent.invoke({"messages": history}, {"configurable": {"user_id": USER, **thread}})
+        history.append(("ai", "Noted."))
+        counts.append(len(texts))
+        assert "<memory>" not in model.last_prompt
+    assert max(counts[12:]) <= max(counts[:12]) < 20
+    assert len(turns(store)) == 24
+
+
+def test_only_a_threads_first_message_is_recalled_for_as_one(store, build, monkeypatch):
+    seen, recall = [], store.recall
+
+    def spy(*arguments, recent, exclude, **options):
+        seen.append(not (recent or exclude))
+        return recall(*arguments, recent=recent, exclude=exclude, **options)
+
+    monkeypatch.setattr(store, "recall", spy)
+    agent = build(chat(), store, max_history_tokens=1)
+    for thread in (1, 1, 2):
+        say(agent, "Good morning", thread)
+    assert seen == [True, False, True]
+
+
+@contextmanager
+def checkpoints_of(release):
+    dump = lzma.decompress(
+        (Path(__file__).parents[1] / f"checkpoints/{release}.sql.xz").read_bytes()
+    )
     with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
         database.executescript(dump.decode())
-        agent = BUILDERS[way](model, store, [approve, *memory_tools()], SqliteSaver(database))
-        agent.invoke(Command(resume="yes"), run_as(way)["config"])
+        yield SqliteSaver(database)
+
+
+def in_project(runtime, config):
+    project = runtime.context["project"]
+    shared, metadata = [("teams", "sre")], {"project": project}
+    return Scope(AL, shared=shared, filter={"metadata.project": project}, metadata=metadata)
+
+
+@pytest.mark.parametrize("signed_in", [False, True], ids=["bare", "signed in"])
+@pytest.mark.parametrize(
+    ("release", "thread", "key"),
+    [
+        ("0.1.0", "middleware", "turn-1fd028dd1ad45864d7ec601a"),
+        ("0.1.0", "hooks", "turn-990f91191af13a5ff9341a86"),
+        ("0.1.0", "graph", "turn-3069467da7c144639e86ebcb"),
+        ("format-2", "middleware", "turn-92e223daa1fd61175cfb196e"),
+        ("format-2", "hooks", "turn-13a057dd44f1e6770b338360"),
+        ("format-2", "graph", "turn-af6788130a533a79ed103de8"),
+        ("format-2", "middleware in a project", "turn-28ca91272a0e3c6f76fc6ece"),
+        ("format-2", "hooks in a project", "turn-cb630a941ed6aa9331e8a28d"),
+        ("format-2", "graph in a project", "turn-a2c67a2dd5d55dfd0f146d54"),
+    ],
+)
+def test_a_thread_that_an_earlier_release_interrupted_resumes(
+    open_store, release, thread, key, signed_in
+):
+    """That release wrote the checkpoints, and left the draft under this key."""
+    store = open_store(embeddings=InstantEmbeddings())
+    way, _, project = thread.partition(" in a ")
+    options, context = ({"scope": in_project}, {"project": "apollo"}) if project else ({}, None)
+    store.remember(AL, "My refund is for the walnut shelves", metadata=context)
+    steps = [Step("approve", '{"amount": 5}')]
+    store.remember(AL, "Where is my refund?", key=key, thread_id=thread, steps=steps)
+    model = chat(calling("search_memory", "call-2", query="refund"), "Refunded.")
+    with checkpoints_of(release) as saver:
+        agent = BUILDERS[way](model, store, [approve, *memory_tools()], saver, **options)
+        config = signed(USER, thread) if signed_in else run_as(thread)["config"]
+        # Those states have no seal, so a signed-in user's scope must be found again.
+        agent.invoke(Command(resume="yes"), config, context=context if signed_in else None)
         assert model.last_prompt.count("walnut shelves") > 1
-        say(agent, "Thank you", way)
+        agent.invoke(
+            {"messages": [("user", "Thank you")]}, config, context=context or {"user_id": USER}
+        )
     assert turns(store)[1:] == [("Where is my refund?", "Refunded."), ("Thank you", "Noted.")]
+    assert store.get_note(AL, key).metadata.get("project") == ("apollo" if project else None)

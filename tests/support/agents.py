@@ -1,5 +1,7 @@
 """The three ways to attach memory, as real graphs."""
 
+from types import SimpleNamespace
+
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -107,3 +109,9 @@ def given(store, question, user=USER, **options):
         if note.thread_id == "probe":
             store.delete(namespace, note.key)
     return model.prompts[-1][-1].text.removesuffix(question)
+
+
+def signed(user, thread=0, permissions=()):
+    """The config of a run on the LangGraph server, whose auth handler returned this user."""
+    account = SimpleNamespace(identity=user, permissions=permissions)
+    return {"configurable": {"thread_id": str(thread), "langgraph_auth_user": account}}

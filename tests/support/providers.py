@@ -8,9 +8,14 @@ OpenAI: every tool call is answered, and a reasoning item comes back with what i
 models read the longest cached prefix and refuse breakpoints. From GPT-5.6 on, the cache is
 written only at breakpoints and at the end of the request.
 
+A response can be continued by its id, and its whole request is then read again.
+
+OpenRouter and Bedrock's Converse pass Claude's rule on thinking through, in their own formats.
+
 No minimum length applies to the cache, and a token is four characters of a block's JSON.
 """
 
+import base64
 import hashlib
 import itertools
 import json
@@ -21,6 +26,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 
@@ -129,7 +135,7 @@ def next_step(blocks):
 class Provider:
     def __init__(self):
         self.calls, self.url, self._cache, self._reasoning = [], None, set(), {}
-        self.retired = set()
+        self.retired, self._stored, self.chained = set(), {}, []
 
     def claude(self, **options):
         return ChatAnthropic(
@@ -139,7 +145,26 @@ class Provider:
     def gpt(self, model=OLD_GPT, **options):
         return ChatOpenAI(model=model, base_url=self.url, api_key="none", max_retries=0, **options)
 
+    def open_router(self, **options):
+        chat = pytest.importorskip("langchain_openrouter").ChatOpenRouter
+        model = "anthropic/claude-opus-5.5"
+        return chat(model=model, base_url=self.url, api_key="none", max_retries=0, **options)
+
+    def converse(self, **options):
+        from langchain_aws import ChatBedrockConverse  # It takes a second to import.
+
+        return ChatBedrockConverse(
+            model="anthropic.claude-opus-5-5",
+            endpoint_url=self.url,
+            region_name="us-east-1",
+            aws_access_key_id="none",
+            aws_secret_access_key="none",
+            **options,
+        )
+
     def answer(self, path, body):
+        if path.endswith("/converse"):
+            return self._converse(body)
         require(body["model"] not in self.retired, "The model does not exist.")
         if path.startswith("/v1/messages"):
             return self._messages(body)
@@ -208,6 +233,29 @@ class Provider:
             last = own
         return f"{digest(plain)}:{last}:{uuid.uuid4().hex}"
 
+    def _converse(self, body):
+        """Here the thinking is redacted, and its bytes are the signature."""
+
+        def block(part):
+            if redacted := part.get("reasoningContent", {}).get("redactedContent"):
+                return {"type": "thinking", "signature": base64.b64decode(redacted).decode()}
+            return {"type": "tool_result", **part} if "toolResult" in part else part
+
+        blocks = [Block(None, "system", part) for part in body.get("system", ())]
+        for n, message in enumerate(body["messages"]):
+            blocks += [Block(n, message["role"], block(part)) for part in message["content"]]
+        redacted = base64.b64encode(self._check_thinking(blocks).encode()).decode()
+        call, tool = self._use_cache(blocks, (), ()), next_step(blocks)
+        use = {"toolUse": {"toolUseId": f"tooluse_{uuid.uuid4().hex}", "name": tool, "input": {}}}
+        said = {"text": f"Answer {len(call.turn_starts)}."}
+        content = [{"reasoningContent": {"redactedContent": redacted}}, use if tool else said]
+        return {
+            "output": {"message": {"role": "assistant", "content": content}},
+            "stopReason": "tool_use" if tool else "end_turn",
+            "usage": {"inputTokens": 5, "outputTokens": 5, "totalTokens": 10},
+            "metrics": {"latencyMs": 1},
+        }
+
     def _openai_cache(self, model, blocks):
         marked = [n for n, block in enumerate(blocks, start=1) if block.mark]
         require(not any("cache_control" in b.data for b in blocks), "Unknown: cache_control")
@@ -235,18 +283,31 @@ class Provider:
                 require(not waiting, "tool_calls must be followed by tool messages")
                 waiting = {each["id"] for each in calls}
             place = None if role in ("system", "developer") else n
-            blocks += [Block(place, role, part) for part in (*parts(message["content"]), *calls)]
+            thoughts = [
+                {"type": "thinking", "signature": detail["signature"]}
+                for detail in message.get("reasoning_details", ())
+            ]
+            content = *thoughts, *parts(message.get("content") or None), *calls
+            blocks += [Block(place, role, part) for part in content]
+        signature = self._check_thinking(blocks)
         (call, details), tool = self._openai_cache(body["model"], blocks), next_step(blocks)
         message = {"role": "assistant", "content": f"Answer {len(call.turn_starts)}."}
         if tool:
             function = {"name": tool, "arguments": "{}"}
             use = {"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function}
             message = {"role": "assistant", "content": None, "tool_calls": [use]}
+        if body["model"].startswith("anthropic/"):
+            thought = {"type": "reasoning.text", "text": "Let me think.", "signature": signature}
+            message["reasoning"], details = thought["text"], {"cached_tokens": 0}
+            message["reasoning_details"] = [{**thought, "format": "anthropic-claude-v1"}]
+        ending = "tool_calls" if tool else "stop"
         return {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "object": "chat.completion",
+            "created": 0,
+            "system_fingerprint": None,
             "model": body["model"],
-            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+            "choices": [{"index": 0, "message": message, "finish_reason": ending}],
             "usage": {
                 "prompt_tokens": call.tokens(),
                 "completion_tokens": 5,
@@ -256,10 +317,9 @@ class Provider:
         }
 
     def _responses(self, body):
-        blocks, items = (
-            [Block(None, "tools", tool) for tool in body.get("tools", ())],
-            body["input"],
-        )
+        blocks = [Block(None, "tools", tool) for tool in body.get("tools", ())]
+        self.chained.append("previous_response_id" in body)
+        items = [*self._stored.get(body.get("previous_response_id"), ()), *body["input"]]
         for n, item in enumerate(items):
             if reasoning := self._reasoning.get(item.get("id")):
                 require(items[n - 1].get("id") == reasoning, "sent without its 'reasoning' item")
@@ -283,18 +343,25 @@ class Provider:
             item = {"type": "function_call", "id": f"fc_{name}", "call_id": name, "name": tool}
             item["arguments"] = "{}"
         self._reasoning[item["id"]] = f"rs_{name}"
+        reasoning = {"type": "reasoning", "id": f"rs_{name}", "summary": []}
+        output = [reasoning, {**item, "status": "completed"}]
+        self._stored[f"resp_{name}"] = [*items, *output]
         return {
             "id": f"resp_{name}",
             "object": "response",
             "created_at": 0,
             "status": "completed",
             "model": body["model"],
-            "output": [{"type": "reasoning", "id": f"rs_{name}", "summary": []}, item],
+            "output": output,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
             "usage": {
                 "input_tokens": call.tokens(),
                 "output_tokens": 5,
                 "total_tokens": call.tokens() + 5,
                 "input_tokens_details": details,
+                "output_tokens_details": {"reasoning_tokens": 1},
             },
         }
 
@@ -310,7 +377,9 @@ def anthropic_events(message):
             yield "content_block_delta", {"index": index, "delta": delta}
         yield "content_block_stop", {"index": index}
     ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
-    yield "message_delta", {"delta": ending, "usage": message["usage"]}
+    # Only the first event says how long the written part of the cache lives.
+    usage = {name: count for name, count in message["usage"].items() if name != "cache_creation"}
+    yield "message_delta", {"delta": ending, "usage": usage}
     yield "message_stop", {}
 
 
