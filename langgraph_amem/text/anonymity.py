@@ -13,8 +13,8 @@ from urllib.parse import unquote
 
 from ..model.record import Record
 from .english import ROLES
-from .german import is_german
 from .redaction import redact_secrets
+from .vocabulary import is_german
 from .words import stems
 
 GAP = "[…]"
@@ -113,7 +113,7 @@ class Anonymiser:
         self._ordinary: set[int] = set(stems(" ".join(_LABELS | ROLES)))
         self._vouched = {key for term in vouched for key in _keys(term)}
         self._tools = {step.tool for turn in turns for step in turn.steps}
-        self._said = {key for turn in turns for key in _keys(turn.text)}
+        self._given: set[str] = set()  # The words of the customer and the tools.
         self._capitalises_nouns = is_german(" ".join(turn.text[:200] for turn in turns[:20]))
         for each in (*map(unquote, labels), *private):
             self._add_private(each)
@@ -122,7 +122,7 @@ class Anonymiser:
     def __call__(self, text: str) -> str:
         text = _visible(redact_secrets(text))
         self._read_cues(text)
-        self._suspect |= self._said.intersection(self._capitalised(text))
+        self._suspect |= self._given.intersection(self._capitalised(text))
         for phrase in sorted(self._phrases, key=len, reverse=True):
             text = re.sub(phrase, GAP, text, flags=re.IGNORECASE)
         text = _TOKEN.sub(lambda found: GAP if self._identifies(found) else found[0], text)
@@ -161,7 +161,8 @@ class Anonymiser:
     def _is_suspect(self, word: str) -> bool:
         key = _key(word)
         is_excused = key in self._public or key in self._vouched or self._is_ordinary(word)
-        return key in self._suspect and not is_excused
+        is_agents_own = word.islower() and key not in self._given  # As in "Basic Economy".
+        return key in self._suspect and not (is_excused or is_agents_own)
 
     def _is_ordinary(self, word: str) -> bool:
         return word.isalpha() and stems(word) <= self._ordinary
@@ -177,18 +178,19 @@ class Anonymiser:
             if was_asked:  # An answer to "What is your account number?" has no label of its own.
                 self._vouched -= codes
             was_asked, heard = bool(_ASKS_FOR_LABEL.search(turn.reply or "")), heard | codes
-            desk = [self._read(turn.reply or "")]
+            desk = [self._read(turn.reply or "", is_reply=True)]
             for step in turn.steps:
                 self._read(step.arguments, step.tool)
                 desk += step.tool, self._read(step.result, step.tool)
             plain = (t for t in _TOKEN.findall(" ".join(desk)) if not _is_identifier(t))
             self._ordinary |= stems(" ".join(filter(str.islower, _WORD.findall(" ".join(plain)))))
 
-    def _read(self, text: str, tool: str = "") -> str:
+    def _read(self, text: str, tool: str = "", *, is_reply: bool = False) -> str:
         """Gather the evidence in a text, and return what is left of it without people's fields."""
         text = _visible(re.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), text))
         self._read_cues(text)
         self._suspect.update(self._capitalised(text))
+        self._given.update(() if is_reply else _keys(text))
         for match in _AFTER_THING.finditer(text):
             self._public.update(_key(t) for t in _TOKEN.findall(match[1])[:1] if _is_code(t))
         for match in _OWNED.finditer(text):

@@ -1,18 +1,24 @@
 """Deleting a conversation, keeping only recent turns, and moving a visitor who logs in."""
 
 import dataclasses
+import threading
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
+from langchain_core.tools import tool
 
 from langgraph_amem import BackendError, user_namespace
+from langgraph_amem.model import clock
 from langgraph_amem.storage.backend import Swap, Where
 from langgraph_amem.store.base import internals_of
-from langgraph_amem.testing import InstantEmbeddings
+from langgraph_amem.store.building import Utterance
+from langgraph_amem.testing import InstantEmbeddings, tool_call
 from langgraph_amem.worker import tuning
+from tests.support.agents import BUILDERS, say
 from tests.support.evolvers import evolver, fact_finder
 from tests.support.failures import fail_at
+from tests.support.fakes import chat
 from tests.support.lessons import learned, lessons, teacher
 
 AL, BO, VISITOR = map(user_namespace, ("al", "bo", "visitor-1"))
@@ -76,6 +82,86 @@ def test_a_lesson_goes_with_its_conversation(quick, which):
     assert [len(lesson.sources) for lesson in lessons(store)] == [1]
     store.forget(AL, thread_id="t2")
     assert lessons(store) == []
+
+
+def send(store, namespace, thread_id, began, text="Late", **options):
+    """Write a turn as the middleware does."""
+    said = Utterance(namespace=namespace, text=text, thread_id=thread_id, at=began, key=thread_id)
+    return store._outbox.submit(said, **options).outcome
+
+
+def now():
+    return clock.to_datetime(clock.now())
+
+
+def test_a_running_turn_of_a_deleted_conversation_is_not_written(opened):
+    store, began = opened(), now()
+    send(store, AL, "a", began, draft=True).result()
+    assert store.forget(AL, thread_id="a") == 1
+    send(store, AL, "a", began).result()
+    send(store, AL, "b", began, "Other").result()
+    assert texts(store, AL) == ["Other"]
+    send(store, AL, "a", now(), "New").result()
+    store.forget(AL, before=JULY)
+    send(store, AL, "c", began, "Recent").result()
+    assert texts(store, AL) == ["New", "Other", "Recent"]
+
+
+@pytest.mark.parametrize("action", ["forget", "move"])
+def test_a_turn_that_waits_for_the_server_is_dropped_or_follows(opened, action):
+    store = opened()
+    backend, caller = internals_of(store).reader.backend, threading.current_thread()
+    swap = backend.swap
+
+    def away_for_turns(*args, **kwargs):
+        if threading.current_thread() is not caller:
+            raise BackendError("The server is away.")
+        return swap(*args, **kwargs)
+
+    backend.swap = away_for_turns
+    for thread_id in "ab":
+        assert send(store, VISITOR, thread_id, now(), thread_id).exception()
+    store.forget(VISITOR, thread_id="a") if action == "forget" else store.move(VISITOR, AL)
+    backend.swap = swap
+    assert store.flush(30)
+    expected = (["b"], []) if action == "forget" else ([], ["a", "b"])
+    assert (texts(store, VISITOR), texts(store, AL)) == expected
+
+
+def test_the_turn_in_which_a_visitor_logs_in_ends_in_their_account(opened):
+    store, began = opened(), now()
+    send(store, VISITOR, "a", began, "Draft", draft=True).result()
+    assert store.move(VISITOR, AL) == 1
+    store.forget(VISITOR)
+    send(store, VISITOR, "a", began, "Whole").result()
+    send(store, VISITOR, "b", now(), "The next visitor").result()
+    assert (texts(store, AL), texts(store, VISITOR)) == (["Whole"], ["The next visitor"])
+
+
+@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+def test_a_tool_can_log_a_visitor_in_or_ask_for_the_lesson(quick, build):
+    @tool
+    def log_in() -> str:
+        """Log the visitor in."""
+        return f"Moved {store.move(VISITOR, AL)}"
+
+    @tool
+    def update_firmware() -> str:
+        """Mend the router, and close the ticket."""
+        store.learn(AL, "v", into=("lessons",))
+        return "Installed the new firmware"
+
+    store = quick(llm=(llm := teacher()))
+    model = chat("Who are you?", tool_call("log_in"), "Hi Al", tool_call("update_firmware"), "Bye")
+    agent = build(model, store, [log_in, update_firmware])
+    say(agent, "My router shows E-417", "v", "visitor-1")
+    say(agent, "Log me in", "v", "visitor-1")
+    say(agent, "Please mend it", "v", "al")
+    assert store.flush(30)
+    assert [note.reply for note in store.notes(AL)] == ["Who are you?", "Hi Al", "Bye"]
+    assert (texts(store, VISITOR), len(lessons(store))) == ([], 1)
+    [ticket] = [p[-1].text for p in llm.prompts if p[-1].text.startswith('{"ticket"')]
+    assert "Bye" in ticket
 
 
 def visit(store):

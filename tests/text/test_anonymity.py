@@ -96,6 +96,7 @@ def test_the_namespace_and_the_llms_own_list_count_too():
         (turn(result='{"error_code": "PAY_4402"}'), "It failed with PAY_4402", []),
         (turn("My name is Will Okoro"), "A reset will do", []),
         (turn(result='{"city": "New York"}', reply="a new flight"), "Booked a new flight", []),
+        (turn(reply="Not for Basic Economy fares"), "Refused for basic economy", []),
         (turn("Das Gerät zeigt einen Fehler, und das ist nicht gut"), "Ein Fehler am Gerät", []),
     ],
 )
