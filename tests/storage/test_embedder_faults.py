@@ -124,7 +124,7 @@ def test_closing_releases_a_waiting_caller(provider):
 def test_a_note_is_stored_without_its_vector_and_embedded_later(open_at, provider, fault):
     store = open_at(embeddings=provider, worker=False)
     records, provider.fault = internals_of(store).reader, fault
-    with calls.within(2):
+    with calls.within(0.5):
         store.remember(AL, "My locker is number 214", key="note")
     store.put(("files",), "item", {"text": "the quarterly report"})
     waiting = unembedded(store)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import zlib
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -27,7 +28,19 @@ def opened(path, **options):
 def contents(folder):
     """Each file's size and checksum."""
     files = (file for file in folder.rglob("*") if file.is_file())
-    return {file: (file.stat().st_size, zlib.crc32(file.read_bytes())) for file in files}
+    return {file: (file.stat().st_size, checksum(file)) for file in files}
+
+
+def checksum(file):
+    """Of the data and where it is. The holes of a sparse file, some 200 MB a store, are skipped."""
+    total = end = 0
+    with file.open("rb", buffering=0) as stream, suppress(OSError):  # It says that no data is left.
+        while True:
+            start = stream.seek(end, os.SEEK_DATA)
+            end = stream.seek(start, os.SEEK_HOLE)
+            data = os.pread(stream.fileno(), end - start, start)
+            total = zlib.crc32(b"%d %b" % (start, data), total)
+    return total
 
 
 def refuses(folder, message):

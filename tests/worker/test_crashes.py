@@ -10,6 +10,8 @@ import pytest
 from qdrant_client import QdrantClient
 
 from langgraph_amem import AMemStore, BackendError, EmbedderMismatchError, reindex
+from langgraph_amem.storage import marks
+from langgraph_amem.storage.backend import Where
 from langgraph_amem.worker import tuning
 from tests.support.crashes import TARGETS, torment
 from tests.support.fakes import WordEmbeddings
@@ -31,7 +33,7 @@ def test_kills_of_a_servers_client(server_location):
 
 
 def die_at_write(store, number, just_before):
-    """The store's write with this number is its last contact with Qdrant."""
+    """The point with this number is the last that the store writes, even if its batch has more."""
     backend, writes, dead = store._engine.records.backend, itertools.count(), threading.Event()
     swap = backend.swap
 
@@ -43,10 +45,11 @@ def die_at_write(store, number, just_before):
     def mortal_swap(swaps, **options):
         if dead.is_set():
             raise BackendError("dead")
-        if next(writes) != number:
+        places = [next(writes) for _ in swaps]
+        if number not in places:
             return swap(swaps, **options)
         just_before()
-        swap(swaps, **options)
+        swap(swaps[: places.index(number) + 1], **options)
         dead.set()
         raise BackendError("dead")
 
@@ -57,6 +60,7 @@ def die_at_write(store, number, just_before):
     return dead
 
 
+UNFINISHED = Where(marks=((marks.stage("index"), marks.stage("evolve"), marks.UNEMBEDDED),))
 ERASURES = {
     "neighbour deleted": lambda app: app.delete(AL, "1"),
     "itself deleted": lambda app: app.delete(AL, "2"),
@@ -67,6 +71,8 @@ ERASURES = {
 @pytest.mark.parametrize("erase", ERASURES.values(), ids=ERASURES)
 def test_a_worker_dies_after_each_write_that_races_an_erasure(erase, skip_ahead, monkeypatch):
     monkeypatch.setattr(tuning, "OUTAGE_PAUSE_SECONDS", (0.01,))
+    monkeypatch.setattr(tuning, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(tuning, "QUIET_POLL_SECONDS", 0.05)
 
     def crash_and_recover(number):
         place = {"client": QdrantClient(":memory:"), "embeddings": WordEmbeddings()}
@@ -80,7 +86,7 @@ def test_a_worker_dies_after_each_write_that_races_an_erasure(erase, skip_ahead,
                     app.remember(AL, sentence(6), key="3", thread_id="t")
                 with suppress(BackendError):
                     worker.flush(0)
-                wait_until(lambda: dead.is_set() or not app.status().pending)
+                wait_until(lambda: dead.is_set() or not app._engine.records.count(UNFINISHED))
             skip_ahead(1)
             with AMemStore(**place, llm=busy_llm()) as heir:
                 assert heir.flush(60)
