@@ -17,7 +17,7 @@ from ..storage.backend import Between, Order, Where
 from ..storage.records import Records
 from ..text.words import clip, is_farewell, is_small_talk, stems
 from . import tuning
-from .link import nearest, older_than, sharing_words
+from .link import nearest, older_than, sharing_words, since
 
 View = dict[str, Any]  # The fields of a record that the prompt shows.
 _Find = Callable[[Where, int], Sequence[Record]]
@@ -77,7 +77,9 @@ class Briefing:
         )
 
 
-def brief(records: Records, notes: Sequence[Record], walls: Walls) -> Briefing:
+def brief(
+    records: Records, notes: Sequence[Record], walls: Walls, horizon: tuple[Between, ...]
+) -> Briefing:
     """The notes must be together, as `walls` has it."""
 
     def readable(where: Where, limit: int, find: _Find) -> list[Record]:
@@ -98,7 +100,7 @@ def brief(records: Records, notes: Sequence[Record], walls: Walls) -> Briefing:
 
     # The notes that say the most choose their candidates first.
     choosers = sorted(notes, key=lambda note: -len(stems(note.text[: tuning.QUERY_CHARS])))
-    episodes = [_episodes_for(records, note, notes[0], readable) for note in choosers]
+    episodes = [_episodes_for(records, note, notes[0], horizon, readable) for note in choosers]
     facts = [_facts_for(records, note, readable) for note in choosers]
     taken = {record.ref for record in (*before, *notes)}
     older = _in_turn(episodes, taken)[: max(tuning.SHOWN_NOTES, size - tuning.SHOWN_NOTES)]
@@ -276,12 +278,15 @@ def _tags_of(shown: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def _episodes_for(
-    records: Records, note: Record, first: Record, readable: _Readable
+    records: Records, note: Record, first: Record, horizon: tuple[Between, ...], readable: _Readable
 ) -> list[Record]:
     """Notes that name the same things, which similarity often misses, and the most similar."""
-    finders = (functools.partial(find, records, note) for find in (sharing_words, _similar))
-    where = older_than(first, "episode")
-    found = _in_turn([readable(where, tuning.NEARBY_NOTES, find) for find in finders], set())
+    older = older_than(first, "episode")
+    rankings = [
+        readable(where, tuning.NEARBY_NOTES, functools.partial(find, records, note))
+        for find, where in ((sharing_words, older), (_similar, since(older, horizon)))
+    ]
+    found = _in_turn(rankings, set())
     # An LLM gives no summary to pleasantries, which resemble each other and are not worth a link.
     return sorted(found, key=lambda other: other.evolved and not other.descriptors.summary)
 

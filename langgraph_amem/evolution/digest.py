@@ -2,7 +2,6 @@
 
 from ..model import clock
 from ..model.record import Job, PlannedDigest, Record, Ref, Support, new_stamp
-from ..provenance.erasure import Eraser
 from ..provenance.loans import Lenders
 from ..provenance.walls import beside
 from ..storage import marks
@@ -32,11 +31,11 @@ def _covered(thread: Thread) -> tuple[Support, ...]:
     return tuple(turns.values())
 
 
-def record_digest(records: Records, eraser: Eraser, last: Record, planned: PlannedDigest) -> None:
-    """Write the digest of the thread that ends with `last`, in place of those it takes in."""
+def record_digest(records: Records, last: Record, planned: PlannedDigest) -> list[Ref]:
+    """Write the digest of the thread that ends with `last`, and return those that it takes in."""
     turns = records.follow(last.namespace, (support.episode for support in planned.turns))
     if not turns:
-        return
+        return []
     now = clock.now()
     digest = Record(
         last.namespace,
@@ -56,6 +55,5 @@ def record_digest(records: Records, eraser: Eraser, last: Record, planned: Plann
     digest = beside(digest, [*turns.values(), last])
     records.change([RecordUpdate(last.namespace, digest.key, lambda old: old or digest)])
     mentions = tuple(marks.mention(ref.stamp) for ref in turns)
-    for other in list(records.scan(Where(last.namespace, kinds=("digest",), marks=(mentions,)))):
-        if other.ref != digest.ref and other.supports[0].episode in turns:
-            eraser.discard(last.namespace, other.ref)
+    others = records.scan(Where(last.namespace, kinds=("digest",), marks=(mentions,)))
+    return [d.ref for d in others if d.ref != digest.ref and d.supports[0].episode in turns]

@@ -46,8 +46,7 @@ def index_notes(
 
     with eraser.gate.hold(namespace):
         involved = workspace.run(index)
-        workspace.commit()
-        eraser.recheck(namespace, involved)
+        eraser.recheck(namespace, involved - workspace.commit())
 
 
 def _deepened(note: Record) -> Record:

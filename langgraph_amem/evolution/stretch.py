@@ -22,6 +22,7 @@ from ..provenance.erasure import Eraser
 from ..provenance.revisions import with_edit
 from ..provenance.walls import Walls, conditions_of, scope_of
 from ..storage.records import Records
+from ..storage.workspace import Workspace
 from ..text.words import is_farewell, is_small_talk
 from . import link, tuning
 from .candidates import brief, says_something, turn_view, turns_before
@@ -116,7 +117,8 @@ def _plan(
     is_worth_a_call = any(says_something(note) or note.bereft for note in notes)
     if not (is_worth_a_call or any(_answers(records, walls, n) for n in notes)):
         return {note.ref: Plan(evolved=True) for note in notes}
-    briefing = brief(records, notes, walls)
+    horizon = link.horizon(records, notes[0])
+    briefing = Workspace(records).run(lambda view: brief(view, notes, walls, horizon))
     proposal = ask(prompts.evolve_request(briefing, guidance), Proposal)
     named = {card.id for card in proposal.notes}
     if named.isdisjoint(briefing.notes) and any(map(says_something, notes)):
@@ -148,18 +150,33 @@ def save_plans(
         eraser.recheck(namespace, {ref for plan in plans.values() for ref in plan.sources})
 
 
-def apply_plan(records: Records, eraser: Eraser, note: Record) -> bool:
-    """Apply the plan that is saved with a note. False if the note or its plan is gone."""
-    with eraser.gate.hold(note.namespace):
-        # It is read again, because erasing another note may have taken parts out of the plan.
-        saved = records.follow(note.namespace, [note.ref]).get(note.ref)
-        if not (saved and saved.job and saved.job.plan):
-            return False
-        _apply(records, eraser, saved, saved.job.plan)
-        return True
+def apply_plans(records: Records, eraser: Eraser, notes: Sequence[Record]) -> set[Ref]:
+    """Apply the plans that are saved with these notes, and return the notes that still had one."""
+    namespace, workspace = notes[0].namespace, Workspace(records)
+
+    def apply(view: Records) -> tuple[set[Ref], set[Ref], list[Ref]]:
+        # They are read again, because erasing another note may have taken parts out of a plan.
+        saved = view.follow(namespace, (note.ref for note in notes))
+        applied, involved, outdated = set[Ref](), set[Ref](), list[Ref]()
+        for note in filter(None, (saved.get(each.ref) for each in notes)):
+            if plan := note.job and note.job.plan:
+                applied.add(note.ref)
+                involved |= _apply(view, note, plan)
+                outdated += record_digest(view, note, plan.digest) if plan.digest else []
+        return applied, involved, outdated
+
+    with eraser.gate.hold(namespace):
+        applied, involved, outdated = workspace.run(apply)
+        involved -= workspace.commit()
+        for digest in outdated:
+            eraser.discard(namespace, digest)
+        eraser.recheck(namespace, involved)
+    return applied
 
 
-def _apply(records: Records, eraser: Eraser, note: Record, plan: Plan) -> None:
+def _apply(records: Records, note: Record, plan: Plan) -> set[Ref]:
+    """Returns the notes of which it may have left a trace."""
+
     def mark(old: Record) -> Record:
         own = (edit for ref, edit in plan.edits if ref == note.ref)
         # A wish stands by its wording only until an LLM has made facts of it.
@@ -174,9 +191,7 @@ def _apply(records: Records, eraser: Eraser, note: Record, plan: Plan) -> None:
         fact = note if planned.ref == note.ref else record_fact(records, note, planned)
         if fact:
             involved |= contest(records, fact, planned.rivals, note.ref)
-    if plan.digest:
-        record_digest(records, eraser, note, plan.digest)
-    eraser.recheck(note.namespace, involved)
+    return involved
 
 
 def _closeness(records: Records, one: str, other: str) -> float:

@@ -1,13 +1,12 @@
 """Work on many notes in few requests, by code that reads and writes one note at a time."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from ..model import clock
-from ..model.record import Namespace, Record
+from ..model.record import Namespace, Record, Ref
 from .backend import Fetched, Listing, Order, Search, Vectors, Where
 from .reader import PAGE, point_id, record_of
 from .records import Records, RecordUpdate
@@ -58,24 +57,34 @@ class Workspace(Records):
         """Embed what these records will need, as the commit may have to go without the embedder."""
         self._known = self.vectors_for(records)
 
-    def commit(self) -> None:
+    def commit(self) -> set[Ref]:
         """Write the changes, each note's as one. They are applied again to a note that differs.
 
         Nothing is atomic across notes. New ones go first, so that no other names one in vain.
+        Returns notes that were seen after the last write, and so need no recheck.
         """
+        swapped: list[bool] = []  # For each try, whether it wrote just what was meant.
 
         def as_one(id_: str, new: Record, updates: list[RecordUpdate]) -> RecordUpdate:
             seen = self._stored[id_]
 
             def apply(old: Record | None) -> Record | None:
-                again = functools.partial(functools.reduce, lambda r, each: each.apply(r), updates)
-                return new if old == seen else again(old)
+                swapped.append(old == seen != new)
+                if old == seen:
+                    return new
+                for update in updates:
+                    old = update.apply(old)
+                return old
 
             return RecordUpdate(new.namespace, new.key, apply, is_new=seen is None)
 
         updates = [as_one(id_, *change) for id_, change in self._changed.items()]
-        self._store.change(sorted(updates, key=lambda update: not update.is_new), self._known)
+        written = self._store.change(sorted(updates, key=lambda u: not u.is_new), self._known)
         self._forget()
+        # A server is read back after each swap, so one swap that all of them won proves enough.
+        if self.backend.exclusive or swapped != [True] * len(updates) or len(updates) > PAGE:
+            return set()
+        return {record.ref for record in written if record and record.is_live(clock.now())}
 
     def change(
         self, changes: Sequence[RecordUpdate], known: Known | None = None

@@ -120,9 +120,9 @@ class Jobs:
                 span.set_attribute("amem.output_tokens", usage.output_tokens)
         # What changes is embedded afterwards, so that a hung embedder never holds the namespace.
         with self._records.embedding_later():
+            applied = stretch.apply_plans(self._records, self._eraser, notes)
             for note in notes:
-                is_applied = stretch.apply_plan(self._records, self._eraser, note)
-                if not (is_applied or unplanned or note.evolved):
+                if not (note.ref in applied or unplanned or note.evolved):
                     self.link_by_similarity(note)
             return self._finish(notes, _finished)
 

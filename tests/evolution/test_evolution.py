@@ -85,16 +85,16 @@ def test_remember_never_waits_for_the_llm_and_the_next_open_finishes(open_at):
 
 
 def test_a_job_that_breaks_off_is_replayed_without_a_second_call(open_store, monkeypatch):
-    llm, apply, broken = evolver(link_and_revise), stretch.apply_plan, set()
+    llm, apply, broken = evolver(link_and_revise), stretch.apply_plans, set()
 
-    def break_once(records, eraser, note):
-        applied = apply(records, eraser, note)
-        if note.key not in broken:
-            broken.add(note.key)
+    def break_once(records, eraser, notes):
+        applied = apply(records, eraser, notes)
+        if notes[0].key not in broken:
+            broken.add(notes[0].key)
             raise RuntimeError("cut off")
         return applied
 
-    monkeypatch.setattr(stretch, "apply_plan", break_once)
+    monkeypatch.setattr(stretch, "apply_plans", break_once)
     store = open_store(llm=llm)
     old, new = settled(store, "I adopted Rex", "Rex is a greyhound")
     assert (len(llm.prompts), old.links) == (1, (new.key,))

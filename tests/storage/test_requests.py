@@ -1,12 +1,19 @@
 """How many requests the work takes on a server, and that saving them changes no result."""
 
+import time
+
+from msgspec.structs import replace
+
 from langgraph_amem.evolution import link
 from langgraph_amem.storage.backend import Listing, Order, Search, Where
 from langgraph_amem.storage.reader import point_id
+from langgraph_amem.storage.workspace import Workspace
 from langgraph_amem.store.base import internals_of
 from langgraph_amem.text.terms import query_terms
+from langgraph_amem.worker import tuning
 from tests.support.fakes import WordEmbeddings
 from tests.support.servers import CountingClient
+from tests.support.workload import busy_llm, check_settled, sentence, wait_until
 
 AL, BO = ("memories", "al"), ("memories", "bo")
 
@@ -65,3 +72,55 @@ def test_a_large_folder_links_by_meaning_among_the_latest_notes(open_store, monk
         store.remember(AL, f"My greyhound Rex hurt his paw {key}", key=key)
         assert store.flush()
     assert sorted(store.get_note(AL, "d").links) == ["b", "c"]
+
+
+def test_background_work_takes_few_requests_for_each_note(open_store):
+    client = CountingClient()
+    place = {"client": client, "embeddings": WordEmbeddings()}
+    app = open_store(**place, worker=False)
+    for number in range(24):
+        app.remember(AL, sentence(number), thread_id="thread")
+    with client.counting() as requests:
+        assert open_store(**place, llm=busy_llm()).flush()
+    assert len(requests) < 5 * 24
+    assert len(check_settled(app, unerased=[AL])) == 48
+
+
+def test_an_idle_worker_asks_ever_less_often_and_still_finds_new_work(open_store, monkeypatch):
+    monkeypatch.setattr(tuning, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(tuning, "QUIET_POLL_SECONDS", 0.2)
+    client = CountingClient()
+    place = {"client": client, "embeddings": WordEmbeddings()}
+    app, worker = open_store(**place, worker=False), open_store(**place)._engine.worker
+    wait_until(lambda: worker._poll_seconds == 0.2)
+    began = time.monotonic()
+    with client.counting() as requests:
+        time.sleep(0.3)
+    assert len(requests) <= 2 + (time.monotonic() - began) / 0.2
+    app.remember(AL, sentence(0), key="note")
+    wait_until(lambda: app.get_note(AL, "note").keywords)
+
+
+def test_a_workspace_keeps_what_another_process_changed_before_its_commit(open_store):
+    client = CountingClient()
+    one, other = (
+        open_store(client=client, embeddings=WordEmbeddings(), worker=False) for _ in range(2)
+    )
+    for key in "abc":
+        one.remember(AL, sentence(0), key=key)
+    workspace = Workspace(internals_of(one).reader)
+
+    def comment(view):
+        for key in "abc":
+            if note := view.get(AL, key):
+                view.update(AL, note.ref, lambda old: replace(old, comment="seen"))
+        return [note and note.comment for note in (view.get(AL, key) for key in "abcd")]
+
+    with client.counting() as requests:
+        assert workspace.run(comment) == ["seen", "seen", "seen", None]
+    assert requests == ["query_batch_points"]
+    other.pin(AL, "a")
+    other.delete(AL, "b")
+    assert workspace.commit() == set()
+    found = {note.key: (note.comment, note.pinned) for note in other.notes(AL)}
+    assert found == {"a": ("seen", True), "c": ("seen", False)}
