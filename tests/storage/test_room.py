@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from langgraph.store.base import PutOp
 from qdrant_client import QdrantClient
@@ -15,7 +17,7 @@ from langgraph_amem import AMemStore, BackendError, export_store
 from langgraph_amem.storage import edge, shard
 from langgraph_amem.store.base import internals_of
 from tests.support.fakes import WordEmbeddings
-from tests.support.servers import status
+from tests.support.servers import QDRANT_BINARY, running_qdrant, status
 from tests.support.workload import busy_llm, check_settled, sentence
 
 AL, BO = ("memories", "al"), ("memories", "bo")
@@ -158,31 +160,39 @@ def test_a_disk_that_is_really_full_does_not_kill_the_process(ending):
         shutil.rmtree(folder)
 
 
-@pytest.fixture
-def over_quota():
-    """Local mode that, while the event is set, refuses all but deletions as Qdrant does."""
-    client, is_full = QdrantClient(":memory:"), threading.Event()
+@pytest.fixture(params=["mock", *(["real"] if QDRANT_BINARY else [])])
+def quota(request, tmp_path):
+    """A server, and a function that puts it over its quota or back under it."""
+    if request.param == "real":
+        with running_qdrant(tmp_path) as (url, _):
+
+            def limit(is_full):
+                wanted = {"enabled": is_full, "max_disk_usage_percent": 1}
+                httpx.put(f"{url}/quotas", json=wanted).raise_for_status()
+
+            with closing(QdrantClient(url, timeout=60, check_compatibility=False)) as client:
+                yield client, limit
+        return
+    client = QdrantClient(":memory:")
     update = client.batch_update_points
 
     def refuse(**request):
-        if is_full.is_set():
-            raise status(507)
-        return update(**request)
+        raise status(507)
 
-    client.batch_update_points = refuse
-    return {"client": client, "embeddings": WordEmbeddings()}, is_full
+    yield client, lambda full: setattr(client, "batch_update_points", refuse if full else update)
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_server_over_its_quota_still_erases(over_quota, restarts):
-    place, is_full = over_quota
+def test_a_server_over_its_quota_still_erases(quota, restarts):
+    client, set_full = quota
+    place = {"client": client, "embeddings": WordEmbeddings()}
     store = AMemStore(**place, llm=busy_llm())
     for number in range(4):
         store.remember(AL, sentence(number), key=str(number), thread_id="thread")
     store.remember(BO, sentence(9))
     assert store.flush()
     facts = {fact.key for fact in store.notes(AL) if fact.kind == "fact"}
-    is_full.set()
+    set_full(True)
     with pytest.raises(BackendError, match=r"507.*raise its quota"):
         store.remember(AL, sentence(5))
     assert store.forget(BO) == 2
@@ -193,9 +203,9 @@ def test_a_server_over_its_quota_still_erases(over_quota, restarts):
     if restarts:
         store.close()
         store = AMemStore(**place, llm=busy_llm())
-    is_full.clear()
+    set_full(False)
     with store:
         assert store.flush(60)
         assert len(check_settled(store)) == 6
-    metadata = place["client"].get_collection("amem").config.metadata
+    metadata = client.get_collection("amem").config.metadata
     assert [name for name, kept in metadata.items() if kept] == ["langgraph_amem"]

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from langgraph.store.base import PutOp
 from qdrant_client import QdrantClient, models
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException
@@ -305,3 +306,44 @@ def test_the_largest_points_fit(server_location, open_store):
     assert store.status().errors == 0
     assert [hit.note.key for hit in store.recall(AL, "What is E4021?").hits] == ["log"]
     assert store.search(("files",), query="part 255")[0].score == pytest.approx(1, abs=1e-4)
+
+
+@needs_server
+def test_only_the_tenant_index_builds_graphs_and_an_older_collection_is_mended(
+    server_location, admin
+):
+    name = server_location["collection"]
+
+    def with_graphs():
+        indexes = admin.get_collection(name).payload_schema.items()
+        return {
+            f for f, index in indexes if getattr(index.params, "enable_hnsw", None) is not False
+        }
+
+    with AMemStore(**server_location, embeddings=WordEmbeddings(), worker=False) as store:
+        store.remember(AL, sentence(0), key="note")
+    assert with_graphs() == {"namespace"}
+    for field, schema in {"marks": "keyword", "created": "integer"}.items():
+        admin.create_payload_index(name, field, schema)  # As formats 1 and 2 made them.
+    assert with_graphs() == {"namespace", "marks", "created"}
+    with AMemStore(**server_location, embeddings=WordEmbeddings(), worker=False) as store:
+        assert with_graphs() == {"namespace"}
+        assert [note.key for note in store.notes(AL)] == ["note"]
+
+
+@needs_server
+def test_a_search_across_users_reaches_each_users_graph(server_location, admin, open_store):
+    server_location["collection_options"] |= {
+        "hnsw_config": models.HnswConfigDiff(m=0, payload_m=4, full_scan_threshold=10),
+        "optimizers_config": models.OptimizersConfigDiff(
+            indexing_threshold=1, default_segment_number=1
+        ),
+        "shard_number": 1,
+    }
+    store = open_store(**server_location, embeddings=WordEmbeddings(384), worker=False)
+    places = [(("files", str(user)), f"u{user}k{key}") for user in range(4) for key in range(40)]
+    store.batch(PutOp(namespace, key, {"text": key}, index=["text"]) for namespace, key in places)
+    collection = server_location["collection"]
+    wait_until(lambda: admin.get_collection(collection).status == models.CollectionStatus.GREEN)
+    for _, key in places[::20]:
+        assert store.search(("files",), query=key, limit=1)[0].score == pytest.approx(1, abs=1e-4)

@@ -7,23 +7,17 @@ Qdrant executable, it also runs on a real server that the test starts on loopbac
 import base64
 import hmac
 import json
-import os
-import socket
-import subprocess
-from contextlib import closing, suppress
+from contextlib import closing
 
-import httpx
 import pytest
 from qdrant_client import QdrantClient, models
 
 from langgraph_amem import AMemStore, BackendError, reindex
 from langgraph_amem.model.record import FORMAT
 from tests.support.fakes import WordEmbeddings
-from tests.support.servers import status
-from tests.support.workload import wait_until
+from tests.support.servers import QDRANT_BINARY, running_qdrant, status
 
 AL = ("memories", "al")
-BINARY = os.environ.get("QDRANT_BINARY")
 KEY = "a-key-for-this-test-server-0123456789"
 MANAGING = {"create_collection", "update_collection", "delete_collection"}
 pytestmark = pytest.mark.filterwarnings("ignore:Api key is used with an insecure connection")
@@ -99,36 +93,16 @@ class RealServer:
 
 @pytest.fixture(scope="module")
 def real_url(tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     settings = {
-        "SERVICE__HOST": "127.0.0.1",
-        "SERVICE__HTTP_PORT": str(port),
-        "SERVICE__GRPC_PORT": "0",
         "SERVICE__API_KEY": KEY,
         "SERVICE__JWT_RBAC": "true",
-        "STORAGE__COLLECTION__REPLICATION_FACTOR": "3",
+        "STORAGE__COLLECTION__REPLICATION_FACTOR": 3,
     }
-    url = f"http://127.0.0.1:{port}"
-
-    def is_ready():
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{url}/readyz").is_success
-
-    with subprocess.Popen(
-        [BINARY, "--disable-telemetry"],
-        cwd=tmp_path_factory.mktemp("qdrant"),
-        env={f"QDRANT__{name}": value for name, value in settings.items()},
-        stdout=subprocess.DEVNULL,
-    ) as process:
-        try:
-            wait_until(is_ready)
-            yield url
-        finally:
-            process.kill()
+    with running_qdrant(tmp_path_factory.mktemp("qdrant"), **settings) as (url, _):
+        yield url
 
 
-@pytest.fixture(params=["mock", *(["real"] if BINARY else [])])
+@pytest.fixture(params=["mock", *(["real"] if QDRANT_BINARY else [])])
 def server(request):
     is_real = request.param == "real"
     server = RealServer(request.getfixturevalue("real_url")) if is_real else MockServer()

@@ -1,13 +1,48 @@
 """The real Qdrant server, if there is one, and its errors."""
 
 import os
-from contextlib import contextmanager
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
 
 QDRANT_URL = os.environ.get("QDRANT_URL")
 needs_server = pytest.mark.skipif(not QDRANT_URL, reason="set QDRANT_URL to a Qdrant server")
+QDRANT_BINARY = os.environ.get("QDRANT_BINARY")
+needs_binary = pytest.mark.skipif(not QDRANT_BINARY, reason="set QDRANT_BINARY to its executable")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@contextmanager
+def running_qdrant(folder, *arguments, **settings):
+    """Runs QDRANT_BINARY on loopback, and gives its URL and its process."""
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    settings |= {"SERVICE__HOST": "127.0.0.1", "SERVICE__HTTP_PORT": port, "SERVICE__GRPC_PORT": 0}
+    settings |= {"TELEMETRY_DISABLED": "true"}
+    environment = {f"QDRANT__{name}": str(value) for name, value in settings.items()}
+    folder.mkdir(exist_ok=True)
+    with subprocess.Popen(
+        [QDRANT_BINARY, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL
+    ) as process:
+        try:
+            while not _is_ready(url):
+                assert process.poll() is None, "Qdrant did not start"
+                time.sleep(0.1)
+            yield url, process
+        finally:
+            process.kill()
+
+
+def _is_ready(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/readyz").is_success
 
 
 def status(code):
