@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ..model.status import Status
     from ..recall.result import Hit, Recall
     from ..transfer.staging import ImportReport
-    from ..worker.forecast import Forecast
+    from ..worker.stretches import Forecast
 
 _GLIMPSE_CHARS = 70
 

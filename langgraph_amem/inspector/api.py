@@ -19,8 +19,8 @@ from ..recall.result import Hit
 from ..recall.tuning import MAX_QUERY_CHARS
 from ..storage import marks
 from ..storage.backend import Order, Where, joined
+from ..storage.marks import PENDING, in_stage
 from ..storage.reader import NOTE_KINDS, Reader
-from ..storage.stages import PENDING, in_stage
 from ..store.base import internals_of
 from ..store.facade import AMemStore
 from . import timeline, views

@@ -15,8 +15,8 @@ from ..model.errors import NoRoomError
 from ..model.record import Job, Namespace, Record, Ref
 from ..storage import marks
 from ..storage.backend import Between, Where
+from ..storage.marks import PENDING, in_stage
 from ..storage.records import Records, RecordUpdate, embedding_later, erasing
-from ..storage.stages import PENDING, in_stage
 from .revisions import bereaved, tombstone, without_traces
 
 # So many notes of a namespace may wait to be read again. The rest only lose the erased words, or

@@ -1,9 +1,10 @@
 """The narrow interface that embedded Qdrant and a Qdrant server both serve."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,6 +20,7 @@ KEYWORD_FIELDS = ("namespace", "prefixes", "kind", "marks")
 TimeField = Literal["created", "updated", "at", "expires", "queued"]
 TIME_FIELDS: tuple[TimeField, ...] = ("created", "updated", "at", "expires", "queued")
 
+CACHE_BYTES = 8_000_000  # Of JSON. That is some thousands of notes.
 _BYTES_PER_NUMBER = 20
 SAME_VECTOR = 0.97  # The least cosine between two runs of one model, on different hardware.
 
@@ -218,6 +220,34 @@ class Backend(Protocol):
         """Make what has been written survive a power cut."""
 
     def close(self) -> None: ...
+
+
+class Cache(Generic[T]):
+    """What a backend keeps of the points that it has read lately. Its user holds a lock."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[str, tuple[T, int]] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, ids: Iterable[str]) -> dict[str, T]:
+        found = {}
+        for id_ in ids:
+            if entry := self._entries.get(id_):
+                self._entries.move_to_end(id_)
+                found[id_] = entry[0]
+        return found
+
+    def add(self, id_: str, value: T, size: int) -> None:
+        self.drop([id_])
+        self._entries[id_] = value, size
+        self._bytes += size
+        while self._bytes > CACHE_BYTES:
+            self._bytes -= self._entries.popitem(last=False)[1][1]
+
+    def drop(self, ids: Iterable[str]) -> None:
+        for id_ in ids:
+            if entry := self._entries.pop(id_, None):
+                self._bytes -= entry[1]
 
 
 def all_namespaces(facet: Callable[[int], Sequence[Any]], limit: int) -> list[Namespace]:

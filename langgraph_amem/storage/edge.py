@@ -22,6 +22,7 @@ from ..model.record import FORMAT, Namespace, Record
 from . import marks
 from .backend import (
     Between,
+    Cache,
     Fetched,
     Listing,
     Order,
@@ -35,7 +36,6 @@ from .backend import (
     decode,
     size_of,
 )
-from .cache import Cache
 from .folder import (
     COVERS_MEMORY_MAPS,
     ERASING_RESERVE_BYTES,

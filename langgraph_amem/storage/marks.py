@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..model.note import value_of
-from ..model.record import Record, Stage
+from ..model.record import Namespace, Record, Stage
+from .backend import Where
 
 STANDING = "standing"  # The note is shown whatever the query.
 PINNED = "pinned"
@@ -20,6 +21,7 @@ BEREFT = "bereft"  # It waits for the LLM to write again what an erasure took.
 FILTERED = "filtered"  # It was said under a filter.
 LARGE = "large"  # Reading it takes long enough to keep it out of a crowded call.
 MANY_VALUES = "values"  # The item has too many values to list, so it passes every look-up.
+PENDING: tuple[Stage, ...] = ("draft", "index", "evolve")
 _MAX_VALUE_MARKS = 32
 _MAX_MARKED_CHARS = 128
 # Each distinct mark costs memory, and these differ in every note but are seldom filtered on.
@@ -28,6 +30,10 @@ _UNMARKED_PATHS = ("content", "reply", "at")
 
 def stage(name: Stage) -> str:
     return f"stage:{name}"
+
+
+def in_stage(*stages: Stage, namespace: Namespace | None = None) -> Where:
+    return Where(namespace, marks=(tuple(map(stage, stages)),))
 
 
 def mention(stamp: str) -> str:

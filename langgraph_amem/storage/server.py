@@ -15,6 +15,7 @@ from .. import calls
 from ..model.errors import BackendError, NoRoomError
 from ..model.record import Namespace, Record
 from .backend import (
+    Cache,
     Fetched,
     Listing,
     Order,
@@ -29,7 +30,6 @@ from .backend import (
     decode,
     size_of,
 )
-from .cache import Cache
 from .collection import Collection
 from .connection import Connection, ForbiddenError
 

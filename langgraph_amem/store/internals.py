@@ -13,8 +13,8 @@ from ..recall.why import Why, why
 from ..storage.backend import Order, Where
 from ..storage.reader import VISIBLE_KINDS, Reader, point_id
 from ..storage.records import RecordUpdate
-from ..worker.forecast import Forecast
 from ..worker.intake import unseen
+from ..worker.stretches import Forecast
 from .building import Utterance, note_record, write_note
 from .engine import Engine
 from .options import Options

@@ -14,7 +14,7 @@ from ..storage.records import RecordUpdate
 from ..store.building import item_record
 from ..store.internals import Internals
 from ..store.options import Options
-from ..worker.forecast import Forecast
+from ..worker.stretches import Forecast
 from .content import LeftOut
 from .notes import ImportedNote
 from .staging import ImportReport, Progress, Spool, Verdict, pages

@@ -11,9 +11,9 @@ from ..model import clock
 from ..model.record import Job, Namespace, Record, Stage, new_stamp
 from ..storage import marks
 from ..storage.backend import Between, Listing, Order, Where
+from ..storage.marks import in_stage
 from ..storage.reader import PAGE
 from ..storage.records import Records, RecordUpdate
-from ..storage.stages import in_stage
 from . import tuning
 
 WINDOW = 96  # The oldest jobs, among which threads are put together. That is four stretches.

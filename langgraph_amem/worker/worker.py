@@ -14,8 +14,8 @@ from ..model.status import Status, Tally
 from ..provenance.erasure import Eraser
 from ..storage import marks
 from ..storage.backend import Between, Order, Where
+from ..storage.marks import PENDING, in_stage
 from ..storage.records import Records
-from ..storage.stages import PENDING, in_stage
 from . import tuning
 from .crew import Chore, Crew
 from .dispatch import Dispatcher, LaneName

@@ -9,7 +9,6 @@ from blockbuster import blockbuster_ctx
 
 from langgraph_amem import AMemStore
 from langgraph_amem.agent import session
-from langgraph_amem.storage import cache
 from tests.support.fakes import WordEmbeddings
 from tests.support.load import USERS, Crowd, python_blocks
 from tests.support.workload import check_settled, sentence, wait_until
@@ -48,7 +47,7 @@ def test_64_conversations_on_asyncio_never_block_the_loop(tmp_path, quick_retrie
 def test_turns_leave_nothing_behind_in_python(open_store, quick_retries, caplog, monkeypatch):
     # The bounded caches are made so small that the first round fills them.
     monkeypatch.setattr(session, "_MAX_NAMES", 4 * USERS)
-    monkeypatch.setattr(cache, "MAX_BYTES", 0)
+    monkeypatch.setattr("langgraph_amem.storage.backend.CACHE_BYTES", 0)
     caplog.set_level("CRITICAL", "langgraph_amem")  # pytest keeps every log record
     crowd = Crowd(fact_share=0)
     crowd.join(open_store(llm=crowd.llm, embeddings=WordEmbeddings()))

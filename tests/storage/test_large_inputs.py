@@ -9,7 +9,7 @@ import pytest
 from langgraph.store.base import PutOp
 
 from langgraph_amem.model import large_json
-from langgraph_amem.storage import cache, edge, folder
+from langgraph_amem.storage import edge, folder
 from langgraph_amem.store.base import internals_of
 from langgraph_amem.text.passages import split
 from langgraph_amem.text.terms import MAX_TERMS, document_terms, folded, query_terms
@@ -147,7 +147,7 @@ def test_reads_hide_what_has_expired_and_erase_nothing(open_at, skip_ahead):
 
 
 def test_cached_records_are_bounded_and_never_stale(open_store, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 1_000)
+    monkeypatch.setattr("langgraph_amem.storage.backend.CACHE_BYTES", 1_000)
     store = open_store(embeddings=WordEmbeddings(), worker=False)
     cached = internals_of(store).reader.backend._cache._entries
     for number in (*range(20), 19):

@@ -13,7 +13,7 @@ from langgraph_amem.evolution.stretch import STRETCH_NOTES
 from langgraph_amem.model.record import Descriptors, Edit, Job, Plan
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
-from langgraph_amem.worker.forecast import Forecast
+from langgraph_amem.worker.stretches import Forecast
 from tests.support.workload import wait_until
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
