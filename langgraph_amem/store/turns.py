@@ -344,6 +344,13 @@ class Outbox:
             self._changed.wait_for(is_over, timeout)
             return not self._parcels
 
+    def wait_for(self, namespace: Namespace, timeout: float) -> None:
+        """Give one user's waiting notes time to arrive, however busy the others are."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: all(parcel.namespace != namespace for parcel in self._parcels), timeout
+            )
+
     def close(self) -> None:
         """Give the waiting notes a last moment. They live in memory, so the rest are lost."""
         self.wait(OUTBOX_CLOSE_SECONDS)

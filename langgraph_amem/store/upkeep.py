@@ -24,6 +24,7 @@ from .engine import Engine
 
 _FLUSH_SLICE_SECONDS = 0.25
 _POLL_SECONDS = 2.0
+_ARRIVAL_SECONDS = 2.5  # For turns that are on their way. It outlasts the outbox's longest pause.
 
 
 class Upkeep(ItemStore):
@@ -77,6 +78,7 @@ class Upkeep(ItemStore):
         engine = self._engine
         records, eraser = engine.records, engine.eraser
         with tracing.span("move", source):
+            self._outbox.wait_for(source, _ARRIVAL_SECONDS)
             for namespace in (source, target):
                 eraser.sweep(namespace)
             move = moves.Move(records, eraser, moves.begin(records, source, target))
@@ -105,7 +107,7 @@ class Upkeep(ItemStore):
             raise ValueError('into is the user\'s own namespace. Share one, such as ("lessons",).')
         self._require_llm("learn")
         with tracing.span("learn", namespace):
-            self._outbox.wait(_POLL_SECONDS)  # The thread's last turn may be on its way.
+            self._outbox.wait_for(namespace, _ARRIVAL_SECONDS)
             engine.jobs.lessons.request(namespace, thread_id, into)
         engine.worker.notify(namespace, "evolve")
 

@@ -11,6 +11,7 @@ from langchain_core.tools import tool
 from langgraph_amem import BackendError, user_namespace
 from langgraph_amem.model import clock
 from langgraph_amem.storage.backend import Swap, Where
+from langgraph_amem.store import upkeep
 from langgraph_amem.store.base import internals_of
 from langgraph_amem.store.building import Utterance
 from langgraph_amem.testing import InstantEmbeddings, tool_call
@@ -108,7 +109,8 @@ def test_a_running_turn_of_a_deleted_conversation_is_not_written(opened):
 
 
 @pytest.mark.parametrize("action", ["forget", "move"])
-def test_a_turn_that_waits_for_the_server_is_dropped_or_follows(opened, action):
+def test_a_turn_that_waits_for_the_server_is_dropped_or_follows(opened, monkeypatch, action):
+    monkeypatch.setattr(upkeep, "_ARRIVAL_SECONDS", 0.0)
     store = opened()
     backend, caller = internals_of(store).reader.backend, threading.current_thread()
     swap = backend.swap
@@ -126,6 +128,15 @@ def test_a_turn_that_waits_for_the_server_is_dropped_or_follows(opened, action):
     assert store.flush(30)
     expected = (["b"], []) if action == "forget" else ([], ["a", "b"])
     assert (texts(store, VISITOR), texts(store, AL)) == expected
+
+
+def test_a_move_takes_along_what_waited_for_a_server_that_is_back(quick):
+    store = quick()
+    with fail_at(store, 0, for_good=True):
+        assert send(store, VISITOR, "a", now()).exception()
+    assert store.move(VISITOR, AL) == 1
+    store.forget(VISITOR)
+    assert texts(store, AL) == ["Late"]
 
 
 def test_the_turn_in_which_a_visitor_logs_in_ends_in_their_account(opened):
