@@ -108,8 +108,11 @@ class Inference:
         stamp, ends = new_stamp(), filter(None, (old.valid_until, pending.planned.valid_until))
         rest = PlannedFact(Ref(f"fact-{stamp}", stamp), text, old.subject, context=(old.ref,))
         rest = replace(rest, standing=old.standing, valid_until=min(ends, default=None))
-        is_stored = old in self._briefing.facts.values()
-        return [self._traced(rest, text, [old, note] if is_stored else [note])]
+        # The second look wrote it, which may have read more of a note than its gist.
+        shown = sorted(
+            self._briefing.shown.values(), key=lambda r: r.ref not in (old.ref, note.ref)
+        )
+        return [self._traced(rest, text, shown)]
 
     def _traced(self, planned: PlannedFact, text: str, own: list[Record]) -> PlannedFact:
         trace = self._briefing.lenders.trace

@@ -99,9 +99,10 @@ def _sources(word: str, owners: Sequence[_Lender], others: Sequence[_Lender]) ->
         for owner in owners:
             if sources := owner.sources(word, test):
                 return sources
-        holders = (each for each in others if test(each.shown, word))
-        if sources := [*dict.fromkeys(ref for each in holders for ref in each.sources(word, test))]:
-            return sources if len(sources) <= _MAX_LENDERS else sources[:1]
+        found = (each.sources(word, test) for each in others if test(each.shown, word))
+        if lent := list(filter(None, found)):
+            sources = list(dict.fromkeys(ref for each in lent for ref in each))
+            return sources if len(sources) <= _MAX_LENDERS else lent[0]
     return []
 
 

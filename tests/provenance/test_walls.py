@@ -3,8 +3,10 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from langchain.agents import create_agent
 
-from langgraph_amem.testing import InstantEmbeddings
+from langgraph_amem import AMemMiddleware, Scope
+from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
 from tests.support.agents import AL
 from tests.support.evolvers import evolver, fact_finder
 from tests.support.notes import link_and_revise, settled, tell
@@ -199,3 +201,20 @@ def test_a_stated_fact_cannot_supersede_across_its_filter(opened):
     with pytest.raises(ValueError, match="keeps apart"):
         store.remember(AL, "Indent with spaces", kind="fact", supersedes=[old.key], **OPEN_ZEUS)
     assert [fact.key for fact in store.facts(AL)] == [old.key]
+
+
+def test_the_recipe_for_projects_keeps_a_secret_out_of_the_other_prompt(opened):
+    store, model = opened(evolver(gossip, digest=retell)), ScriptedChatModel()
+    memory = AMemMiddleware(scope=lambda runtime, config: Scope(AL, **runtime.context))
+    agent = create_agent(model, store=store, middleware=[memory])
+    for thread, (scope, text, knows) in enumerate(
+        [
+            (OPEN_APOLLO, "The secret acquisition target is Northwind", True),
+            (OPEN_ZEUS, "I lead the acquisition work here", False),
+            (OPEN_ZEUS, "What acquisition work do I lead?", False),
+            (OPEN_APOLLO, "What is the acquisition target?", True),
+        ]
+    ):
+        agent.invoke({"messages": text}, {"configurable": {"thread_id": thread}}, context=scope)
+        assert store.flush(60)
+        assert ("northwind" in model.last_prompt.lower()) == knows
