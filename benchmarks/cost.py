@@ -20,8 +20,8 @@ from langchain_core.messages import BaseMessage
 
 from langgraph_amem import AMemStore
 from langgraph_amem.cli.arguments import chat_model
-from langgraph_amem.evolution.llm.answers import Proposal, Verdicts
-from langgraph_amem.evolution.llm.structured import schema_of
+from langgraph_amem.evolution.advisor import schema_of
+from langgraph_amem.evolution.prompts import Proposal, Verdicts
 from langgraph_amem.model import clock
 from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
 

@@ -39,8 +39,8 @@ from ..storage.records import Records, RecordUpdate
 from ..text.anonymity import Anonymiser
 from ..text.terms import identifiers
 from ..text.words import clip, stems, words
-from .link import nearest, sharing_words
-from .llm.answers import Lenient
+from .index import nearest, sharing_words
+from .prompts import Lenient
 from .stretch import Ask
 
 KINDS = ("learning", "lesson")

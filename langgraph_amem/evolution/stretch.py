@@ -9,36 +9,44 @@ import itertools
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
-from pydantic import BaseModel
 
 from ..facts.corrections import contest, record_fact
 from ..facts.grounding import asks
+from ..model import clock
 from ..model.errors import EmbedderDownError
-from ..model.record import Edit, Namespace, Plan, Record, Ref
+from ..model.record import (
+    Edit,
+    Job,
+    Namespace,
+    Plan,
+    PlannedDigest,
+    Record,
+    Ref,
+)
 from ..provenance.erasure import Eraser
 from ..provenance.revisions import with_edit
-from ..provenance.walls import Walls, conditions_of, scope_of
-from ..storage.records import Records
+from ..provenance.walls import Walls, beside, conditions_of, scope_of
+from ..storage import marks
+from ..storage.backend import Where
+from ..storage.records import Records, RecordUpdate
 from ..storage.workspace import Workspace
 from ..text.words import is_farewell, is_small_talk
-from . import link, tuning
-from .candidates import brief, says_something, turn_view, turns_before
-from .digest import record_digest
-from .evolve import Planner
-from .llm import prompts
-from .llm.answers import Proposal, Verdicts
-from .llm.failures import BadAnswerError
+from . import index, prompts, tuning
+from .advisor import Answer, Messages
+from .briefing import brief, says_something, turn_view, turns_before
+from .hosts import BadAnswerError
+from .planner import Planner
+from .prompts import Proposal, Verdicts
 from .tuning import STRETCH_NOTES as STRETCH_NOTES
 
 _log = logging.getLogger("langgraph_amem")
-_Answer = TypeVar("_Answer", bound=BaseModel)
 
 
 class Ask(Protocol):
-    def __call__(self, messages: prompts.Messages, answer: type[_Answer], /) -> _Answer: ...
+    def __call__(self, messages: Messages, answer: type[Answer], /) -> Answer: ...
 
 
 class Estimate(NamedTuple):
@@ -117,7 +125,7 @@ def _plan(
     is_worth_a_call = any(says_something(note) or note.bereft for note in notes)
     if not (is_worth_a_call or any(_answers(records, walls, n) for n in notes)):
         return {note.ref: Plan(evolved=True) for note in notes}
-    horizon = link.horizon(records, notes[0])
+    horizon = index.horizon(records, notes[0])
     briefing = Workspace(records).run(lambda view: brief(view, notes, walls, horizon))
     proposal = ask(prompts.evolve_request(briefing, guidance), Proposal)
     named = {card.id for card in proposal.notes}
@@ -162,7 +170,7 @@ def apply_plans(records: Records, eraser: Eraser, notes: Sequence[Record]) -> se
             if plan := note.job and note.job.plan:
                 applied.add(note.ref)
                 involved |= _apply(view, note, plan)
-                outdated += record_digest(view, note, plan.digest) if plan.digest else []
+                outdated += _record_digest(view, note, plan.digest) if plan.digest else []
         return applied, involved, outdated
 
     with eraser.gate.hold(namespace):
@@ -186,12 +194,40 @@ def _apply(records: Records, note: Record, plan: Plan) -> set[Ref]:
 
     revisions = [(r, functools.partial(_revised, edit=e)) for r, e in plan.edits if r != note.ref]
     records.update_many(note.namespace, [(note.ref, mark), *revisions])
-    involved = {*link.connect(records, note, plan.links), *plan.sources}
+    involved = {*index.connect(records, note, plan.links), *plan.sources}
     for planned in plan.facts:
         fact = note if planned.ref == note.ref else record_fact(records, note, planned)
         if fact:
             involved |= contest(records, fact, planned.rivals, note.ref)
     return involved
+
+
+def _record_digest(records: Records, last: Record, planned: PlannedDigest) -> list[Ref]:
+    """Write the digest of the thread that ends with `last`, and return those that it takes in."""
+    turns = records.follow(last.namespace, (support.episode for support in planned.turns))
+    if not turns:
+        return []
+    now = clock.now()
+    digest = Record(
+        last.namespace,
+        planned.ref.key,
+        planned.ref.stamp,
+        "digest",
+        created=now,
+        updated=now,
+        at=last.at,
+        utc_offset=last.utc_offset,
+        text=planned.text,
+        thread_id=last.thread_id,
+        supports=planned.turns,
+        loans=planned.loans,
+        job=Job("index", now, use_llm=False),
+    )
+    digest = beside(digest, [*turns.values(), last])
+    records.change([RecordUpdate(last.namespace, digest.key, lambda old: old or digest)])
+    mentions = tuple(marks.mention(ref.stamp) for ref in turns)
+    others = records.scan(Where(last.namespace, kinds=("digest",), marks=(mentions,)))
+    return [d.ref for d in others if d.ref != digest.ref and d.supports[0].episode in turns]
 
 
 def _closeness(records: Records, one: str, other: str) -> float:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .. import calls
-from ..evolution.llm.call import Advisor
+from ..evolution.advisor import Advisor
 from ..model.errors import EmbedderDownError, ForkedError
 from ..model.status import Tally
 from ..provenance.erasure import Eraser

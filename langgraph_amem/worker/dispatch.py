@@ -11,8 +11,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ..evolution import lessons
-from ..evolution.llm.call import Usage
-from ..evolution.llm.failures import (
+from ..evolution.advisor import Usage
+from ..evolution.hosts import (
     AccountError,
     BadAnswerError,
     NoAnswerError,

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 from opentelemetry.trace import Span
 
 from .. import tracing
-from ..evolution import indexing, lessons, stretch
-from ..evolution.llm.call import Advisor, Messages, Usage
-from ..evolution.llm.structured import Answer
+from ..evolution import index, lessons, stretch
+from ..evolution.advisor import Advisor, Answer, Messages, Usage
 from ..model import clock
 from ..model.record import Job, Record, Ref
 from ..model.status import Tally
@@ -61,16 +60,16 @@ class Jobs:
             return set()
 
     def settle_stated(self, fact: Record) -> None:
-        indexing.settle_stated(self._records, self._eraser, fact)
+        index.settle_stated(self._records, self._eraser, fact)
 
     def link_by_similarity(self, note: Record) -> None:
-        indexing.link_by_similarity(self._records, self._eraser, note)
+        index.link_by_similarity(self._records, self._eraser, note)
 
     def _index(self, claimed: Sequence[Record]) -> set[Ref]:
         for record in claimed:
             self._eraser.clear_replaced(record)
         if notes := [record for record in claimed if record.is_note]:
-            indexing.index_notes(self._records, self._eraser, notes, self._consults)
+            index.index_notes(self._records, self._eraser, notes, self._consults)
         unlinked = {r.ref for r in claimed if r.is_note and r.unembedded and not r.supports}
 
         def advance(old: Record) -> Record:

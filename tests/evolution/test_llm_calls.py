@@ -11,9 +11,9 @@ from langchain_core.callbacks import BaseCallbackHandler
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from langgraph_amem.evolution.llm import failures
-from langgraph_amem.evolution.llm.answers import Proposal
-from langgraph_amem.evolution.llm.call import Advisor
+from langgraph_amem.evolution import hosts
+from langgraph_amem.evolution.advisor import Advisor
+from langgraph_amem.evolution.prompts import Proposal
 from langgraph_amem.model.status import Tally
 from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
 from tests.support.provider_errors import (
@@ -70,10 +70,10 @@ def test_the_schema_is_enforced_and_every_answers_tokens_count(mock, provider):
         assert (each["required"], each["additionalProperties"]) == ([*each["properties"]], False)
 
     mock.answer = lambda request: provider.says(GOOD[:-8], cut_off=True)
-    with pytest.raises(failures.BadAnswerError, match="cut off"):
+    with pytest.raises(hosts.BadAnswerError, match="cut off"):
         advisor.ask(PROMPT, Proposal)
     mock.answer = lambda request: provider.says("I would rather not.")
-    with pytest.raises(failures.BadAnswerError, match="no complete JSON"):
+    with pytest.raises(hosts.BadAnswerError, match="no complete JSON"):
         advisor.ask(PROMPT, Proposal)
     status = tally.status(pending=0, failed=0)
     assert (status.llm_calls, len(mock.requests)) == (3, 3)
@@ -85,26 +85,26 @@ def test_errors_are_told_apart(mock, provider):
 
     def error_for(reply, only_for=""):
         mock.answer = lambda asked: reply if only_for in str(asked) else provider.says("OK")
-        with pytest.raises(failures.LLMError) as raised:
+        with pytest.raises(hosts.LLMError) as raised:
             advisor.ask(PROMPT, Proposal)
         return raised.value
 
     # A request that is invalid whatever it holds is the fault of the model's settings.
     for reply in (*provider.bad_accounts, provider.invalid):
         error = error_for(reply)
-        assert isinstance(error, failures.AccountError), reply
+        assert isinstance(error, hosts.AccountError), reply
         assert reply.body.get("error", reply.body)["message"] in str(error)
     for reply in (provider.too_long, provider.invalid, provider.invalid._replace(status=403)):
         error = error_for(reply, only_for="4711")
-        assert isinstance(error, failures.BadAnswerError), reply
+        assert isinstance(error, hosts.BadAnswerError), reply
         assert reply.body.get("error", reply.body)["message"] not in str(error)
     wait = (*provider.rate_limited.headers, ("retry-after", "7"))
     error = error_for(provider.rate_limited._replace(headers=wait))
-    assert (type(error), error.retry_after) == (failures.RateLimitedError, 7)
-    assert type(error_for(provider.down)) is failures.OutageError
+    assert (type(error), error.retry_after) == (hosts.RateLimitedError, 7)
+    assert type(error_for(provider.down)) is hosts.OutageError
     mock.answer = lambda request: mock.shutdown_request  # The handler fails, and hangs up.
     mock.handle_error = lambda *arguments: None
-    with pytest.raises(failures.OutageError):
+    with pytest.raises(hosts.OutageError):
         advisor.ask(PROMPT, Proposal)
 
 
@@ -155,7 +155,7 @@ def retry_info(delay):
 )
 def test_the_wait_that_a_provider_asks_for_is_read(mock, provider, reply, seconds):
     mock.answer = lambda request: reply
-    with pytest.raises(failures.OutageError) as raised:
+    with pytest.raises(hosts.OutageError) as raised:
         advisor_of(provider.client(mock.url)).ask(PROMPT, Proposal)
     assert raised.value.retry_after == seconds
 
@@ -181,7 +181,7 @@ def test_ollama_gets_a_context_that_holds_the_request_and_never_shrinks(mock, op
 
 def test_an_answer_to_a_prompt_that_lost_its_start_is_not_used(mock):
     mock.answer = lambda request: Ollama(longest_context=8_192).says(GOOD, request)
-    with pytest.raises(failures.BadAnswerError, match="only 8,192 tokens"):
+    with pytest.raises(hosts.BadAnswerError, match="only 8,192 tokens"):
         advisor_of(Ollama().client(mock.url)).ask(LONG, Proposal)
 
 

@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from langgraph_amem.evolution import link
+from langgraph_amem.evolution import index
 from langgraph_amem.storage.backend import Listing, Order, Search, Where
 from langgraph_amem.storage.reader import point_id
 from langgraph_amem.storage.workspace import Workspace
@@ -66,7 +66,7 @@ def test_what_another_process_wrote_meanwhile_is_not_mistaken_for_what_was_last_
 
 
 def test_a_large_folder_links_by_meaning_among_the_latest_notes(open_store, monkeypatch):
-    monkeypatch.setattr(link, "COMPARED_NOTES", 2)
+    monkeypatch.setattr(index, "COMPARED_NOTES", 2)
     store = open_store(embeddings=WordEmbeddings())
     for key in "abcd":
         store.remember(AL, f"My greyhound Rex hurt his paw {key}", key=key)

@@ -1,35 +1,104 @@
-"""Link: finding the notes that belong with a new one, and joining them both ways."""
+"""The work that needs no LLM: keywords, searches and links. Every step can be replayed."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 
-from ..model.record import Link, LinkKind, Record, Ref
-from ..provenance.revisions import with_link
+from msgspec.structs import replace
+
+from ..facts.corrections import contest
+from ..model import clock
+from ..model.record import Descriptors, Edit, Link, LinkKind, Record, Ref
+from ..provenance.erasure import Eraser
+from ..provenance.revisions import with_edit, with_link
 from ..provenance.walls import Walls, companions
 from ..storage import marks
 from ..storage.backend import Between, Order, Search, Where
 from ..storage.records import Records
+from ..storage.workspace import Workspace
 from ..text.terms import query_terms
-from ..text.words import clip, is_small_talk
+from ..text.words import clip, is_small_talk, stems, words
 from . import tuning
 
 SIMILAR_LINKS = 3
 LINK_CLOSENESS = 0.3
 COMPARED_NOTES = 4_000  # A folder compares a vector with each note, so its cost must end somewhere.
-_PROPOSED_KINDS: dict[str, LinkKind] = {kind: kind for kind in ("updates", "continues", "same")}
 _OPPOSITES: dict[LinkKind, LinkKind] = {
     "previous": "next",
     "updates": "updated_by",
     "continues": "continued_by",
 }
 _REVERSE = _OPPOSITES | {back: forth for forth, back in _OPPOSITES.items()}
+_KEYWORD_SOURCE_CHARS = 4_000
 
 
-def proposed_link(other: Record, kind: str) -> Link:
-    """The link that the LLM asked for. One to an inferred fact leads to where it was first said."""
-    to = other.supports[0].episode if other.supports else other.ref
-    return Link(to, _PROPOSED_KINDS.get(kind, "related"), 1.0)
+def index_notes(
+    records: Records, eraser: Eraser, notes: Sequence[Record], consults: Callable[[Record], bool]
+) -> None:
+    """Give notes of one namespace their keywords, passages and first links.
+
+    If a note `consults` an LLM, that will choose its links, so it gets none by similarity.
+    """
+    namespace, workspace = notes[0].namespace, Workspace(records)
+    deepenings = [(note.ref, _deepened) for note in notes]
+    unaided = {note.ref for note in notes if not (consults(note) or note.supports)}
+    reach = horizon(records, notes[0]) if unaided else ()
+    if unaided:  # A search finds only what is stored.
+        records.update_many(namespace, deepenings)
+    else:
+        workspace.prepare([edit(note) for note, (_, edit) in zip(notes, deepenings, strict=True)])
+
+    def index(view: Records) -> set[Ref]:
+        involved: set[Ref] = set()
+        deepened = view.follow(namespace, (note.ref for note in notes))
+        if not unaided:
+            view.update_many(namespace, deepenings)
+        # For a note that was erased, no job would be left to mend a crash in these steps.
+        for note in filter(None, (deepened.get(note.ref) for note in notes)):
+            involved |= _contest_stated(view, note)
+            links = thread_links(view, note)
+            links += similarity_links(view, note, reach) if note.ref in unaided else []
+            involved.update(connect(view, note, links))
+            involved.update(ref for each in note.supports for ref in (each.episode, *each.context))
+        return involved
+
+    with eraser.gate.hold(namespace):
+        involved = workspace.run(index)
+        eraser.recheck(namespace, involved - workspace.commit())
+
+
+def _deepened(note: Record) -> Record:
+    """The keywords are those of the stored text, which an erasure may have changed just now."""
+    edit = Edit("indexed", clock.now(), descriptors=Descriptors(keywords(note.text)))
+    # The write marks it as unembedded again if it cannot make every vector.
+    return with_edit(replace(note, deep=True, unembedded=False), edit)
+
+
+def settle_stated(records: Records, eraser: Eraser, fact: Record) -> None:
+    eraser.recheck(fact.namespace, _contest_stated(records, fact))
+
+
+def _contest_stated(records: Records, fact: Record) -> set[Ref]:
+    """Apply `remember(supersedes=...)`, or a user's edit, which overrules even a stated fact."""
+    if not (fact.job and fact.job.supersedes):
+        return set()
+    return contest(records, fact, fact.job.supersedes, fact.ref, wins=fact.by_user)
+
+
+def link_by_similarity(records: Records, eraser: Eraser, note: Record) -> None:
+    """Link a note for which no LLM could be had."""
+    with eraser.gate.hold(note.namespace):
+        links = similarity_links(records, note, horizon(records, note))
+        eraser.recheck(note.namespace, connect(records, note, links))
+
+
+def keywords(text: str) -> tuple[str, ...]:
+    """The most frequent content words. Ties go to the longest, which tend to be the rarest."""
+    counts = Counter(words(clip(text, _KEYWORD_SOURCE_CHARS)))
+    content = [w for w in counts if len(w) > 1 and stems(w) and not is_small_talk(w)]
+    content.sort(key=lambda word: (-counts[word], -len(word)))
+    return tuple(word[: tuning.MAX_TERM_CHARS] for word in content[: tuning.MAX_KEYWORDS])
 
 
 def thread_links(records: Records, note: Record) -> list[Link]:

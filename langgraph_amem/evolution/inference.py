@@ -12,15 +12,12 @@ from ..facts import grounding
 from ..facts.corrections import Closeness, authority, may_conflict, same_speaker
 from ..facts.grounding import UnfoundedError
 from ..model import clock
-from ..model.limits import as_unicode
 from ..model.record import PlannedFact, Record, Ref, new_stamp
 from ..provenance.loans import unsaid
 from ..text.words import stems
 from . import tuning
-from .candidates import Briefing, is_reread
-from .construct import line
-from .llm.answers import ProposedFact, Verdicts
-from .llm.prompts import Claim
+from .briefing import Briefing, is_reread
+from .prompts import Claim, ProposedFact, Verdicts, line
 
 Reject = Callable[[Record, str, str], None]  # Takes the note, what was proposed, and the reason.
 Pairs = dict[str, tuple[str, str]]
@@ -136,7 +133,7 @@ class Inference:
             raise UnfoundedError("it is too long")
         if not proposed.certain:
             raise UnfoundedError("the speaker was not certain of it")
-        text, quote = line(proposed.fact, tuning.MAX_FACT_CHARS), as_unicode(proposed.quote.strip())
+        text, quote = line(proposed.fact, tuning.MAX_FACT_CHARS), proposed.quote.strip()
         previous = self._previous(note)
         lent = grounding.trace(text, quote, note, previous, self._earlier(note))
         end = _end_of(proposed.until, note)

@@ -1,32 +1,37 @@
-"""Evolve: the LLM proposes and this code decides, which gives a checked plan for each note."""
+"""The LLM proposes and this code decides, which gives a checked plan for each note."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from ..facts.consolidation import tag_form
 from ..facts.corrections import Closeness
 from ..model import clock
 from ..model.record import (
     Change,
     Descriptors,
     Edit,
+    Link,
+    LinkKind,
     Plan,
     PlannedDigest,
     PlannedFact,
     Record,
     Ref,
     Rejection,
+    new_stamp,
 )
 from ..provenance.loans import from_others
 from ..provenance.revisions import with_edit
 from ..text.words import clip
-from . import construct, tuning
-from .candidates import Briefing, Thread, is_reread, says_something
-from .digest import plan_digest
-from .inferring import Inference, Review
-from .link import proposed_link
-from .llm.answers import Card, Proposal
+from . import tuning
+from .briefing import Briefing, Thread, is_reread, says_something
+from .index import keywords
+from .inference import Inference, Review
+from .prompts import Card, Description, Proposal, line
+
+_PROPOSED_KINDS: dict[str, LinkKind] = {kind: kind for kind in ("updates", "continues", "same")}
 
 
 class Planner:
@@ -63,10 +68,10 @@ class Planner:
             card = card.model_copy(update={"links": [], "revisions": []})
         named = {link.id: link.kind for link in card.links}
         linked = self._older(named, note, "Link to", facts=True)[: tuning.MAX_LINKS_PER_NOTE]
-        links = [proposed_link(other, named[id_]) for id_, other in linked]
+        links = [_proposed_link(other, named[id_]) for id_, other in linked]
         links = [link for link in links if link.to != note.ref]
-        indexed = Descriptors(construct.keywords(note.text))
-        descriptors = construct.described(indexed, card, self._tags)
+        indexed = Descriptors(keywords(note.text))
+        descriptors = _described(indexed, card, self._tags)
         self._tags += descriptors.tags
         turns = self._briefing.thread_of(note)[1].turns if note.thread_id is not None else []
         after = [turn for turn in turns if turn.created < note.created][-tuning.SHOWN_TURNS :]
@@ -74,7 +79,7 @@ class Planner:
         revisions = {revision.id: revision for revision in card.revisions}
         for id_, other in self._older(revisions, note, "Revise")[: tuning.MAX_REVISED_PER_NOTE]:
             target = self._planned[other.ref]
-            descriptors = construct.revised(target.descriptors, revisions[id_], self._tags)
+            descriptors = _revised(target.descriptors, revisions[id_], self._tags)
             edits.append(self._edit(target, "revised", descriptors, note, [note]))
         for fact in card.facts[: tuning.MAX_FACTS_PER_NOTE]:
             self._inference.propose(note, fact)
@@ -113,11 +118,15 @@ class Planner:
 
     def _digest(self, proposed: str, thread: Thread) -> PlannedDigest | None:
         limit = tuning.MAX_DIGEST_CHARS
-        text = clip(construct.line(proposed, 2 * limit), limit)  # Its end tells the outcome.
-        return plan_digest(thread, text, self._lenders) if thread.wants_digest and text else None
+        text = clip(line(proposed, 2 * limit), limit)  # Its end tells the outcome.
+        if not (thread.wants_digest and text):
+            return None
+        stamp, own = new_stamp(), [*thread.notes, *thread.earlier, thread.digest]
+        loans = self._lenders.trace([text], [record for record in own if record])
+        return PlannedDigest(Ref(f"digest-{stamp}", stamp), text, thread.covered, loans)
 
     def _reject(self, note: Record, proposed: str, reason: str) -> None:
-        text = construct.line(proposed, tuning.MAX_FACT_CHARS)
+        text = line(proposed, tuning.MAX_FACT_CHARS)
         lenders = {loan.source for loan in from_others(self._lenders.trace([text], [note]), note)}
         self._sources[note.ref] |= lenders
         stamps = tuple(sorted(ref.stamp for ref in lenders))
@@ -138,3 +147,37 @@ class Planner:
         } - {ref, *unstored}
         rejections = tuple(self._rejections[ref][: tuning.MAX_REJECTIONS])
         return replace(plan, facts=(*facts,), rejections=rejections, sources=(*sources,))
+
+
+def _described(old: Descriptors, card: Card, tags_in_use: Sequence[str]) -> Descriptors:
+    summary = line(card.summary, tuning.MAX_SUMMARY_CHARS + 1)
+    return replace(
+        _revised(old, card, tags_in_use),
+        situations=_terms(card.situations, tuning.MAX_SITUATIONS, tuning.MAX_SITUATION_CHARS),
+        # A summary is read in place of the note, and one that was cut short may be false.
+        summary=summary if len(summary) <= tuning.MAX_SUMMARY_CHARS else "",
+        covers_reply=0 < len(summary) <= tuning.MAX_SUMMARY_CHARS,
+    )
+
+
+def _revised(old: Descriptors, new: Description, tags_in_use: Sequence[str]) -> Descriptors:
+    """Whatever the LLM left empty stays as it was."""
+    usual = {tag_form(tag): tag for tag in reversed(tags_in_use)}
+    tags = [usual.get(tag_form(tag), tag.casefold()) for tag in new.tags]
+    return replace(
+        old,
+        keywords=_terms(new.keywords, tuning.MAX_KEYWORDS) or old.keywords,
+        tags=_terms(tags, tuning.MAX_TAGS) or old.tags,
+        context=line(new.context, tuning.MAX_CONTEXT_CHARS) or old.context,
+    )
+
+
+def _terms(terms: Iterable[str], limit: int, chars: int = tuning.MAX_TERM_CHARS) -> tuple[str, ...]:
+    cleaned = dict.fromkeys(line(term, chars) for term in terms)
+    return tuple(term for term in cleaned if term)[:limit]
+
+
+def _proposed_link(other: Record, kind: str) -> Link:
+    """The link that the LLM asked for. One to an inferred fact leads to where it was first said."""
+    to = other.supports[0].episode if other.supports else other.ref
+    return Link(to, _PROPOSED_KINDS.get(kind, "related"), 1.0)

@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..facts.corrections import same_speaker
 from ..model import clock
-from ..model.record import Record, Ref
+from ..model.record import Record, Ref, Support
 from ..provenance.loans import Lenders, loans_of, with_loans
 from ..provenance.revisions import MAX_SUPPORTS
 from ..provenance.walls import Walls
@@ -17,7 +18,7 @@ from ..storage.backend import Between, Order, Where
 from ..storage.records import Records
 from ..text.words import clip, is_farewell, is_small_talk, stems
 from . import tuning
-from .link import nearest, older_than, sharing_words, since
+from .index import nearest, older_than, sharing_words, since
 
 View = dict[str, Any]  # The fields of a record that the prompt shows.
 _Find = Callable[[Where, int], Sequence[Record]]
@@ -45,12 +46,26 @@ class Thread:
         start = self.turns[0].created
         return [*(turn for turn in self.opening if turn.created < start), *self.before]
 
+    @property
+    def covered(self) -> tuple[Support, ...]:
+        """The turns that the next digest tells."""
+        turns = {each.episode: each for each in (self.digest.supports if self.digest else ())}
+        for turn in self.turns:
+            if turn.kind == "episode":
+                turns.setdefault(turn.ref, Support(turn.ref, "", turn.at))
+        return tuple(turns.values())
+
+    @property
+    def digest_words(self) -> int:
+        grown = tuning.DIGEST_WORDS + tuning.DIGEST_WORDS_PER_TURN * len(self.covered)
+        return min(grown, tuning.MAX_DIGEST_WORDS)
+
 
 @dataclass(frozen=True, slots=True)
 class Briefing:
     """The first five fields are keyed by the ids that the LLM sees.
 
-    A prompt takes its words from `views` and `tags` alone, so these name the notes behind it.
+    A prompt takes its words from `views` and `tags` alone, and `lenders` traces them.
     """
 
     notes: dict[str, Record]
@@ -58,7 +73,7 @@ class Briefing:
     older: dict[str, Record]
     facts: dict[str, Record]
     threads: dict[str, Thread]
-    tags: dict[str, list[Record]]  # Each with the shown notes that have it.
+    tags: list[str]
     views: dict[Ref, View]  # For each shown record, and each thread's digest.
     found_for: dict[Ref, list[Record]]  # What the searches found for each new note, shown or not.
     walls: Walls
@@ -111,7 +126,8 @@ def brief(
     views |= {record.ref: _gist_view(record) for record in (*older, *known)}
     for thread in threads:
         views |= _earlier_views(thread)
-    tags = _tags_of([*before, *older, *known])
+    used = Counter(tag for other in (*before, *older, *known) for tag in other.descriptors.tags)
+    tags = [tag for tag, _ in used.most_common(tuning.SHOWN_TAGS)]
     shown = [*notes, *before, *older, *known, *(t.digest for t in threads if t.digest)]
     stated = records.follow(notes[0].namespace, (ref for note in notes for ref in note.facts))
     return Briefing(
@@ -267,14 +283,6 @@ def _longest_allowed(parts: Sequence[str], limit: int) -> int:
             return max(share, tuning.MAX_TERM_CHARS)
         limit -= length
     return lengths[-1]
-
-
-def _tags_of(shown: Iterable[Record]) -> dict[str, list[Record]]:
-    bearers: dict[str, list[Record]] = {}
-    for record in shown:
-        for tag in record.descriptors.tags:
-            bearers.setdefault(tag, []).append(record)
-    return dict(sorted(bearers.items(), key=lambda item: -len(item[1]))[: tuning.SHOWN_TAGS])
 
 
 def _episodes_for(

@@ -1,1 +1,0 @@
-"""The prompts of evolution, and the calls that send them."""
