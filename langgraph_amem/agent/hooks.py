@@ -7,12 +7,12 @@ from langchain_core.runnables import Runnable, RunnableLambda
 
 from ..calls import off_loop
 from .messages import is_from_user, messages_of, text_of
-from .session import PROMPT_KEY, STATE_KEY, Memory, Session
+from .session import PROMPT_KEY, STATE_KEY, Session, TurnOptions
 
 Update = dict[str, Any]
 
 
-class AMemHooks(Memory):
+class AMemHooks(TurnOptions):
     """Memory as two nodes, for `create_react_agent` and for a hand-built `StateGraph`.
 
     Args:

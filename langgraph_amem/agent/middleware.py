@@ -10,14 +10,14 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from ..calls import off_loop
-from .session import STATE_KEY, Memory, Session, is_running
+from .session import STATE_KEY, Session, TurnOptions, is_running
 
 
 class _State(AgentState[Any]):
     amem_run: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
 
 
-class AMemMiddleware(Memory, AgentMiddleware[_State, Any, Any]):
+class AMemMiddleware(TurnOptions, AgentMiddleware[_State, Any, Any]):
     """Gives each turn of a `create_agent` agent its memory, and writes the turn as one note.
 
     Args:

@@ -61,7 +61,7 @@ _MAX_NAMES = 2_048  # A session has two names: its id, and the key of its reques
 _MAX_CHARS = 20_000_000
 
 
-class Memory:
+class TurnOptions:
     """The options of `AMemMiddleware` and `AMemHooks`, which document them."""
 
     def __init__(
@@ -117,12 +117,12 @@ class Session:
     state: State
     scope: Scope
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, options: TurnOptions) -> None:
         runtime, config = get_runtime(), get_config()
-        self._memory, self._store = memory, weakref.ref(find_store(runtime))
+        self._options, self._store = options, weakref.ref(find_store(runtime))
         self._sessions = _sessions_of(self.store)
         self._invocation = upstream.Invocation(runtime, config)
-        self._allowance = Allowance(memory._timeout)
+        self._allowance = Allowance(options._timeout)
         self.thread_id = thread_of(config)
         user = signed_in(runtime)
         self._signer = str(user.identity) if user else None
@@ -135,33 +135,33 @@ class Session:
     # Whose turn it is.
 
     @classmethod
-    def begin(cls, memory: Memory, messages: Messages, kept: object) -> "Session":
+    def begin(cls, options: TurnOptions, messages: Messages, kept: object) -> "Session":
         """Start a run. `kept` is what the thread's last run left in the state."""
-        session = cls(memory)
+        session = cls(options)
         session._begin(messages, _loaded(kept))
         return session
 
     @classmethod
-    def for_middleware(cls, memory: Memory, messages: Messages, kept: object) -> "Session":
+    def for_middleware(cls, options: TurnOptions, messages: Messages, kept: object) -> "Session":
         """Go on with the run in the state, or else begin one."""
-        session, state = cls(memory), _loaded(kept)
+        session, state = cls(options), _loaded(kept)
         if state and not state.ended:
-            if (live := session._live(state)) and live._is_of(memory):
+            if (live := session._live(state)) and live._is_of(options):
                 return live
             session._resume(state)
             if not session._foreign or session._is_about(state, messages):
                 return session
-        return cls.begin(memory, messages, kept)
+        return cls.begin(options, messages, kept)
 
     @classmethod
-    def for_hooks(cls, memory: Memory, messages: Messages, *, answered: bool) -> "Session":
+    def for_hooks(cls, options: TurnOptions, messages: Messages, *, answered: bool) -> "Session":
         """No hook marks the start of a run, so the messages must tell it from a resume."""
-        session = cls(memory)
+        session = cls(options)
         kept = _kept_by_hooks(upstream.graphs_around(get_config())[0])
         last = None if kept else session._sessions.latest(session.thread_id, messages)
         previous = kept or (_loaded(last.dump()) if last else None)
         live = session._live(previous) if previous else None
-        if live and live._is_of(memory):
+        if live and live._is_of(options):
             return live
         goes_on = answered or read.awaits_tools(messages)
         if live and not live._is_for_tools:  # Other hooks are in the same graph.
@@ -176,23 +176,23 @@ class Session:
         return session
 
     @classmethod
-    def for_tool(cls, own: Memory, state: Any) -> tuple["Session", Scope]:
+    def for_tool(cls, own: TurnOptions, state: Any) -> tuple["Session", Scope]:
         """Return the turn that a tool call is part of, and the scope that the tool may use."""
         runtime, config = get_runtime(), get_config()
         session = cls._around_tool(own, state)
         chooser, outer = own._scopes.function, session.scope
         # The context is gone after a resume, so the turn's scope stands in for the tools' own.
         stands_in = session._is_outsider or (session._is_resumed and not session._signer)
-        if chooser in (None, session._memory._scopes.function) or stands_in:
+        if chooser in (None, session._options._scopes.function) or stands_in:
             return session, outer
         return session, scopes.narrowed(own._scopes.find(runtime, config), outer)
 
     @classmethod
-    def _around_tool(cls, own: Memory, state: Any) -> "Session":
+    def _around_tool(cls, own: TurnOptions, state: Any) -> "Session":
         """A client can send a run straight to the tools, so they ask the graph for its memory."""
-        memory, messages = own, read.messages_in(state)
+        options, messages = own, read.messages_in(state)
         for graph in upstream.graphs_around(get_config()):
-            owner = next((each for each in graph.owners if isinstance(each, Memory)), None)
+            owner = next((each for each in graph.owners if isinstance(each, TurnOptions)), None)
             session = cls(owner or own)
             if kept := session._running_in(graph):
                 if live := session._live(kept):
@@ -201,9 +201,9 @@ class Session:
                 session._resume(kept)
                 return session
             if owner:
-                memory = own if own._scopes.function else owner
+                options = own if own._scopes.function else owner
                 break
-        session = cls(memory)
+        session = cls(options)
         session.scope = session._own_scope(session._drafted(messages))
         session.state = State(id="", namespace=session.scope.namespace)
         return session
@@ -227,12 +227,14 @@ class Session:
         if beside and beside.state.turn and not self.state.only_reads:
             # The graph is still answering that turn, so it wrote any later "user" message itself.
             self._keep(turn=replace(beside.state.turn, answer_id=None), after=beside.state.after)
-            if beside._memory is self._memory:
+            if beside._options is self._options:
                 self._allowance = beside._allowance
         elif previous := kept or (_loaded(last.dump()) if last else None):
             self._follow(previous, messages, read.messages_in(graphs[-1].input))
+        if self.state.only_reads:
+            log.info("This run's request is not its user's own message, so it gets no note.")
         self._load_seal(self.scope)
-        self._keep(scope=scopes.as_data(self.scope))
+        self._keep(scope=scopes.as_data(self.scope), namespace=self.scope.namespace)
 
     def _follow(self, previous: State, messages: Messages, given: Messages) -> None:
         """Decide which of the thread's words are still the last run's.
@@ -296,7 +298,7 @@ class Session:
         if self._is_sealed(kept) and (is_current or not self._signer):
             return scope
         try:
-            own = self._own_scope(None if self._memory._scopes.function else scope.namespace)
+            own = self._own_scope(None if self._options._scopes.function else scope.namespace)
         except Exception:  # The application's function may need a context that is gone.
             log.info("The scope of a resumed turn cannot be checked.", exc_info=True)
             return None if self._signer else scope
@@ -314,13 +316,13 @@ class Session:
         with suppress(TypeError, ValueError):
             if state.scope is not None:
                 return Scope(**state.scope)
-            return self._memory._scopes.around(state.namespace, get_runtime(), get_config())
+            return self._options._scopes.around(state.namespace, get_runtime(), get_config())
         return None
 
     def _own_scope(self, otherwise: Namespace | None) -> Scope:
         """The scope that the application gives the caller. No state has a say in it."""
         otherwise = None if self._signer else otherwise
-        return self._memory._scopes.find(get_runtime(), get_config(), otherwise)
+        return self._options._scopes.find(get_runtime(), get_config(), otherwise)
 
     def _is_anothers(self, graphs: list[upstream.Graph], last: "Session | None") -> bool:
         """Whether this agent starts within a turn that a second signed-in person has resumed."""
@@ -380,8 +382,8 @@ class Session:
         is_ours = live and (live._signer, live.thread_id) == (self._signer, self.thread_id)
         return live if live and is_ours and live._invocation.is_same(self._invocation) else None
 
-    def _is_of(self, memory: Memory) -> bool:
-        return self._memory is memory and not self._is_for_tools
+    def _is_of(self, options: TurnOptions) -> bool:
+        return self._options is options and not self._is_for_tools
 
     # The state.
 
@@ -417,15 +419,15 @@ class Session:
     def before_model(self, thread: Messages, messages: Messages) -> list[BaseMessage]:
         """Return copies of `messages`, with memory. `thread` has those that belong to the turn."""
         self.observe(thread)
-        memory, turn, shown = self._memory, self.state.turn, messages
-        if memory._max_history_tokens is not None:
+        options, turn, shown = self._options, self.state.turn, messages
+        if options._max_history_tokens is not None:
             request = read.position_of(turn, messages) if turn else None
-            shown = prompts.trimmed(messages, request, memory._max_history_tokens, memory._count)
+            shown = prompts.trimmed(messages, request, options._max_history_tokens, options._count)
         if turn and self._block is None:
             recalled = self._recall(turn, messages, shown)
             self._block = recalled.text
-            if memory._on_recall and self.scope.recall:
-                memory._on_recall(recalled)
+            if options._on_recall and self.scope.recall:
+                options._on_recall(recalled)
         elif turn and self._block:
             with self._guard("recall"):
                 if self._turns.was_forgotten(self.scope.namespace, self.thread_id, turn.at):
@@ -438,7 +440,7 @@ class Session:
         safe = map(prompts.without_fake_blocks, prompts.unbound(shown, binding))
         prompt = prompts.Prompt(list(safe), block, carrier)
         copies = [message.model_copy() for message in prompt.with_memory()]
-        if memory._cache_breakpoints:
+        if options._cache_breakpoints:
             caching.marker.watch(prompt, copies)
         return copies
 
@@ -511,8 +513,8 @@ class Session:
             self.store.recall,
             scope.namespace,
             clip(turn.text, limits.MAX_TEXT_CHARS),
-            max_tokens=self._memory._max_tokens,
-            token_counter=self._memory._count,
+            max_tokens=self._options._max_tokens,
+            token_counter=self._options._count,
             recent=[clip(text, limits.MAX_TEXT_CHARS) for text in recent[-_RECENT:]],
             shared=scope.shared,
             now=local_time(scope, clock.now()),
@@ -576,7 +578,7 @@ class Session:
             raise
         except Exception as error:  # A reranker or `redact` may raise anything.
             is_outage = isinstance(error, BackendError)
-            if self._memory._raise_errors or (
+            if self._options._raise_errors or (
                 internals_of(self.store).never_opened and not is_outage
             ):
                 raise
@@ -655,18 +657,18 @@ def _has_own_keys(turn: Turn, thread_id: str | None) -> bool:
 
 
 def _is_task(messages: Messages, graphs: list[upstream.Graph]) -> bool:
-    """Whether an agent inside another graph was given words that the user did not send."""
+    """Whether other code gave the agent words that the user did not send."""
     request, root = read.latest_request(messages), graphs[-1]
     if upstream.is_in_tool(graphs[0].config):
         return True
-    if not (request and graphs[1:]):
+    was_sent = any(graph.was_sent for graph in graphs)
+    if not (request and (graphs[1:] or was_sent)):
         return False
     said = messages[request[-1]]
     thread = [*read.as_messages(root.read("messages")), *read.messages_in(root.input)]
     if read.is_among(said, thread):
         return False
     # The input may also list the tasks that are sent out to workers.
-    was_sent = any(graph.was_sent for graph in graphs[1:])
     return was_sent or read.text_of(said) not in read.texts_in(root.input)
 
 

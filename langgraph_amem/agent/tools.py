@@ -24,7 +24,7 @@ from ..store.turns import DEFAULT_TIMEOUT
 from ..text.words import clip
 from .identity import UserResolver
 from .scope import Scope, ScopeResolver, local_time
-from .session import Memory, Session
+from .session import Session, TurnOptions
 
 log = logging.getLogger("langgraph_amem")
 _PREVIEW_CHARS = 60
@@ -53,7 +53,7 @@ def memory_tools(
         agent = create_agent(model, memory_tools(), store=store, middleware=[AMemMiddleware()])
     """
     check_count(max_tokens, "max_tokens")
-    access = functools.partial(_access, Memory(scope=scope, user_id=user_id, timeout=timeout))
+    access = functools.partial(_access, TurnOptions(scope=scope, user_id=user_id, timeout=timeout))
 
     def search_memory(query: str, runtime: ToolRuntime[Any, Any]) -> str:
         """Search what this user has said before. Returns notes, and their keys."""
@@ -156,7 +156,7 @@ def _key_line(note: Note) -> str:
 
 
 @contextmanager
-def _access(own: Memory, call: ToolRuntime[Any, Any]) -> Iterator[_Memory]:
+def _access(own: TurnOptions, call: ToolRuntime[Any, Any]) -> Iterator[_Memory]:
     try:
         yield _Memory(*Session.for_tool(own, call.state))
     except BackendError as error:

@@ -100,6 +100,20 @@ def test_evolution_is_told_the_filter_of_a_turn_and_of_a_saved_note(open_store, 
     ]
 
 
+def test_a_project_also_sees_what_was_said_outside_any(store, build):
+    def scope(runtime, config):
+        project = runtime.context.get("project")
+        visible = {"metadata.project": {"$in": [project, None]}}
+        return Scope(AL, metadata={"project": project}, filter=visible)
+
+    model = chat()
+    agent = build(model, store, scope=scope)
+    for project, month in [(None, "April"), ("apollo", "May"), ("zeus", "June")]:
+        ask(agent, f"The deadline is in {month}", month, project=project)
+    ask(agent, "When is the deadline?", project="apollo")
+    assert [m for m in ("April", "May", "June") if m in model.last_prompt] == ["April", "May"]
+
+
 def said_in(store):
     notes = store.notes(("tenants", "acme", *AL))
     return [(note.metadata["project"], note.text, note.reply) for note in notes]

@@ -1,6 +1,8 @@
 """Whose turn it is. The graph's state is a client's input, so it may not widen their scope."""
 
+import asyncio
 import copy
+from types import SimpleNamespace
 
 import pytest
 from langchain_core.messages import HumanMessage, ToolMessage
@@ -245,3 +247,24 @@ def test_an_agent_that_starts_after_a_reviewers_resume_has_no_memory(store, seco
 def test_guard_store_refuses_bad_arguments(arguments, message):
     with pytest.raises(TypeError, match=message):
         guard_store(*arguments)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_guard_store_keeps_to_the_namespace_that_a_function_gives(is_async):
+    def tenant(user):
+        return "tenants", user.org, *user_namespace(user.identity)
+
+    async def look_up(user):
+        return tenant(user)
+
+    def allowed(action, namespace, org="acme"):
+        user, value = SimpleNamespace(identity="bo", org=org), {"namespace": namespace}
+        [handler] = auth._handlers["store", action]
+        is_allowed = asyncio.run(handler(SimpleNamespace(action=action, user=user), value))
+        return value["namespace"] if is_allowed else None
+
+    auth, own = Auth(), ("tenants", "acme", *BO)
+    guard_store(auth, look_up if is_async else tenant)
+    assert allowed("search", ("tenants",)) == allowed("put", own) == own
+    assert allowed("get", BO) is allowed("delete", ("tenants", "acme")) is None
+    assert allowed("list_namespaces", None, org="*") is None  # It would match every tenant.

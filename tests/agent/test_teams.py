@@ -82,6 +82,19 @@ def test_a_node_that_invokes_an_agent(store, member, how, is_stored):
     assert turns(store)[1:] == [(REQUEST, "Noted.")] * is_stored
 
 
+def test_a_worker_that_calls_the_hooks_itself_only_reads(store):
+    hooks, seen = AMemHooks(), []
+
+    def worker(task):
+        seen.extend(hooks.pre_model_hook.invoke(task)["llm_input_messages"])
+        hooks.post_model_hook.invoke({"messages": [*task["messages"], AIMessage("Done.")]})
+
+    graph = StateGraph(MessagesState).add_node(worker)
+    graph.add_conditional_edges(START, lambda s: Send("worker", {"messages": [("user", TASK)]}))
+    say(compiled(graph, store), REQUEST)
+    assert ("quiet" in seen[-1].text, turns(store)[1:]) == (True, [])
+
+
 def test_an_entrypoint_passes_the_users_words_on(store, member):
     agent = member(chat())
 

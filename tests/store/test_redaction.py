@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -87,3 +88,31 @@ def test_as_a_stores_redact_function(open_store):
     note = store.remember(user_namespace("al"), f"Pay with {CARDS[0]}", steps=[step])
     assert note.text == "Pay with [card number]"
     assert note.steps[0].arguments == '{"card": "[card number]"}'
+
+
+def test_each_store_on_a_folder_uses_its_own_redact(open_store, tmp_path):
+    def masking(pattern):
+        return lambda text: re.sub(pattern, "[x]", text)
+
+    cards, numbers = (
+        open_store(tmp_path, embeddings=InstantEmbeddings(), redact=masking(pattern))
+        for pattern in (r"\d{16}", r"\d{3}-\d\d-\d{4}")
+    )
+    al, text = user_namespace("al"), "4111111111111111 and 123-45-6789"
+    assert cards.remember(al, text).text == "[x] and 123-45-6789"
+    cards.close()
+    assert numbers.remember(al, text).text == "4111111111111111 and [x]"
+    numbers.put(("files",), "key", {"text": text})
+    assert numbers.get(("files",), "key").value == {"text": "4111111111111111 and [x]"}
+
+
+def test_a_second_store_may_not_name_another_host_for_the_llm(open_store, tmp_path):
+    from langchain_openai import ChatOpenAI
+
+    def opened(port):
+        llm = ChatOpenAI(model="local", base_url=f"http://127.0.0.1:{port}", api_key="none")
+        return open_store(tmp_path, embeddings=InstantEmbeddings(), llm=llm, worker=False)
+
+    opened(1), opened(1)
+    with pytest.raises(ValueError, match="another llm"):
+        opened(2)
