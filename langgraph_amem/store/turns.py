@@ -113,7 +113,7 @@ class Turns:
         else:
             place = Future()
             place.set_result(place_of(engine, thread))
-        recalled = recall(exclude=_Hidden(place, thread.is_new)) if recall else Recall()
+        recalled = recall(exclude=_Hidden(place, thread)) if recall else Recall()
         return place.result(), recalled
 
     def write(self, notes: Sequence[Utterance], allowance: Allowance, *, draft: bool) -> None:
@@ -132,7 +132,8 @@ class Turns:
     def write_meanwhile(self, drafts: Sequence[Utterance], allowance: Allowance) -> None:
         """Store the drafts of a turn that goes on. A server takes them while the tools run."""
         if self._is_on_server:
-            self._submit(drafts, allowance, draft=True)
+            for parcel in self._submit(drafts, allowance, draft=True):
+                parcel.outcome.add_done_callback(_log_failure)
         else:
             self.write(drafts, allowance, draft=True)
 
@@ -173,24 +174,27 @@ class Turns:
         return hmac.digest(self._key, text.encode(), "sha256").hex() if self._key else None
 
 
+def _log_failure(write: Future[None]) -> None:
+    if error := write.exception():
+        log.error("Memory write failed, and the turn goes on: %s", error)
+
+
 class _Hidden(Set[str]):
     """The keys that a recall leaves out. They may still be on their way when it begins."""
 
-    def __init__(self, place: Future[Place], is_new_thread: bool) -> None:
-        self._place, self._is_new_thread = place, is_new_thread
+    def __init__(self, place: Future[Place], thread: Thread) -> None:
+        self._place = place
+        self._expected = 0 if thread.is_new else 1 + sum(each.is_shown for each in thread.earlier)
 
-    def __bool__(self) -> bool:
-        """Recall knows a thread's first message by an empty `exclude`."""
-        return not self._is_new_thread
+    def __len__(self) -> int:
+        """How many to expect, without waiting. Recall knows a thread's first message by 0."""
+        return self._expected
 
     def __contains__(self, key: object) -> bool:
         return key in self._place.result().hidden
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._place.result().hidden)
-
-    def __len__(self) -> int:
-        return len(self._place.result().hidden)
 
 
 @dataclass(eq=False, kw_only=True)
