@@ -1,46 +1,61 @@
-"""Fit recall's weights, and cross-validate them.
+"""Fit recall's weights and what each size of a note keeps, and cross-validate the weights.
 
-    python -m benchmarks.fit --locomo FILE --beam FOLDER --prefeval FOLDER --keep FOLDER
+    python -m benchmarks.fit --locomo FILE --beam FOLDER --prefeval FOLDER --tau FILE --keep FOLDER
 
-It prints the weights for langgraph_amem/recall/weights.py, and the held-out loss with all the
-signals and without each. A signal whose removal does not raise that loss has not earned its place.
+It prints the fitted part of langgraph_amem/recall/tuning.py. With --signals it also prints the
+held-out loss without each signal. One whose removal does not raise it has not earned its place.
 """
 
 import argparse
+import functools
+import math
 import sys
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import mean
 
 import numpy as np
 
-from langgraph_amem.recall import abstention, rank, tuning, weights
-from langgraph_amem.recall.candidate import Hidden
-from langgraph_amem.recall.query import needs_search, read_query
-from langgraph_amem.storage.backend import Where
+from langgraph_amem.model.record import Record
+from langgraph_amem.recall import pipeline, rank, tuning
+from langgraph_amem.recall.excerpts import Excerpts
+from langgraph_amem.recall.pack import NONE, WHOLE, Size, shown
+from langgraph_amem.recall.query import Query
+from langgraph_amem.recall.result import Request
+from langgraph_amem.recall.search import Candidate
 from langgraph_amem.store.base import internals_of
+from langgraph_amem.text.words import stems
 
-from . import prompts
-from .datasets import Conversation, load_beam, load_locomo
+from . import datasets, prompts
+from .datasets import Conversation, Question
+from .measures import evidence_recall
 from .memories import NAMESPACE, CachedEmbeddings, remembered
-from .requests import history, load_remarks, load_requests
 from .tables import markdown
 
 FOLDS = 5
 RIDGE = 2e-4
 STEPS = (0.25, 0.3, 0.5, 0.7, 1, 1, 1, 1, 1, 1)  # Newton's first steps overshoot unless damped.
-# Each suite's share of the loss. LoCoMo has most of the questions, and ours are model-written.
-SHARES = {"LoCoMo": 3.0, "BEAM": 1.5, "requests": 1.0, "remarks": 0.7, "new users": 0.3}
 UNRELATED = "unrelated"
-UNRELATED_SHARE = 4.0  # A missed memory is worse than idle tokens, so this is the smaller half.
+# Each suite's share of the loss. A missed memory is worse than idle tokens, so the unrelated
+# prompts are the smaller part.
+SHARES = {
+    "LoCoMo": 3.0,
+    "BEAM": 2.5,
+    "requests": 1.0,
+    "remarks": 0.7,
+    "new users": 0.3,
+    "replies": 1.2,
+    UNRELATED: 4.0,
+}
 
 
 @dataclass(frozen=True)
 class Example:
-    """One query. Each row of `signals` is an alternative, and `wanted` says which were right."""
+    """One choice. Each row of `signals` is an alternative, and `wanted` says which were right."""
 
     suite: str
     fold: int
@@ -48,40 +63,105 @@ class Example:
     wanted: np.ndarray
 
 
-def examples(
-    suite: str, conversation: Conversation, fold: int, keep: Path | None
-) -> Iterator[tuple[Example | None, Example]]:
-    """For each query, yield its choice among notes if it has one, and its choice to recall."""
-    asked = [(question.text, question.evidence) for question in conversation.questions]
-    asked += [(text, ()) for text in (*prompts.FITTING, *prompts.SMALL_TALK)]
-    where, now = Where(NAMESPACE), datetime.now(UTC)
-    with remembered(conversation, keep, embeddings=CachedEmbeddings.shared()) as store:
-        records = internals_of(store).reader
-        for text, evidence in asked:
-            if not needs_search(text, ()):
-                continue
-            query = read_query(records, [where], text, now, pool=tuning.MIN_POOL)
-            found = rank.gathered(records, where, query, Hidden())
-            starts = tuple(message.strip() for message in evidence)
-            wanted = np.array([c.record.text.strip().startswith(starts) for c in found], float)
-            values = rank.signals(found, query)
-            table = np.array([values.get(name, [0] * len(found)) for name in weights.RANKING]).T
-            ranking = Example(suite, fold, table, wanted / wanted.sum()) if wanted.any() else None
-            whole = abstention.signals(found, query)
-            either = np.array([[whole[name], 0] for name in weights.CONFIDENCE], float).T
-            if evidence:
-                yield ranking, Example(suite, fold, either, np.array([1.0, 0.0]))
-            else:  # Every store gets these prompts, so they are held out by their text.
-                own_fold = zlib.crc32(text.encode()) % FOLDS
-                yield None, Example(UNRELATED, own_fold, either, np.array([0.0, 1.0]))
+class Examples:
+    """What the queries have shown, under the name of the table in `tuning` that it fits."""
+
+    def __init__(self) -> None:
+        self.choices: dict[str, list[Example]] = defaultdict(list)
+        self.kept: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(
+        self, suite: str, fold: int, question: Question, query: Query, found: list[Candidate]
+    ) -> None:
+        wanted = [c for c in found if _is_evidence(c.record, question, suite)]
+        if suite == "tickets":  # They are too few, and too alike, to fit any weights.
+            for candidate in (c for c in wanted if c.record.steps):
+                self._add_sizes("CALLS_KEPT", candidate, query, question.score)
+            return
+        signals = rank.confidence_signals(found, query)
+        self._add_either("CONFIDENCE", suite, fold, signals, float(bool(question.evidence)))
+        if not wanted:
+            return
+        values = rank.signals(found, query)
+        table = np.array([values.get(name, [0] * len(found)) for name in tuning.RANKING]).T
+        right = np.array([any(c is each for each in wanted) for c in found]) / len(wanted)
+        self.choices["RANKING"].append(Example(suite, fold, table, right))
+        for candidate in (c for c in wanted if len(c.record.reply or "") > tuning.PASSAGE):
+            if suite == "replies":
+                self._add_sizes("REPLY_KEPT", candidate, query, question.score)
+            lean = (
+                1.0 if suite == "replies" else self._add_rubric(candidate, query, question, found)
+            )
+            self._add_either("LEAN", suite, fold, rank.lean_signals(candidate, query), lean)
+
+    def _add_rubric(
+        self, candidate: Candidate, query: Query, question: Question, found: list[Candidate]
+    ) -> float:
+        """Measure a BEAM turn's sizes, and return the share of its worth that lies in its reply.
+
+        Half of that worth is the message as evidence, and half the rubric's rarer words.
+        """
+        note = candidate.record
+        counts = Counter(word for c in found for word in _stems_of(c.record.text, c.record.reply))
+        needed = stems(question.answer) - stems(question.text)
+        said, replied = (
+            needed & stems(note.text),
+            needed & stems(note.reply or "") - stems(note.text),
+        )
+
+        def weight(words: frozenset[int]) -> float:
+            return sum(math.log((len(found) + 1) / counts[word]) for word in words)
+
+        def of_message(block: str) -> float:
+            as_evidence = evidence_recall([note.text], block)
+            return (as_evidence + weight(said & stems(block)) / weight(said)) / 2
+
+        def of_reply(block: str) -> float:
+            return weight(replied & stems(block)) / weight(replied)
+
+        if said:
+            self._add_sizes("SAID_KEPT", candidate, query, of_message)
+        if replied:
+            self._add_sizes("REPLY_KEPT", candidate, query, of_reply)
+        for half, (words, score) in enumerate([(said, of_message), (replied, of_reply)]):
+            if words and note.descriptors.covers_reply:
+                self.kept["SUMMARY_KEPT"][half].append(score(note.descriptors.summary))
+        return weight(replied) / (weight(said | replied) or 1) / 2
+
+    def _add_sizes(
+        self, name: str, candidate: Candidate, query: Query, score: Callable[[str], float]
+    ) -> None:
+        note, excerpts = candidate.record, Excerpts(query)
+        length = len(note.text if name == "SAID_KEPT" else note.reply or "")
+        for n, width in enumerate(tuning.WIDTHS):
+            if length > width or name == "CALLS_KEPT":
+                size = Size(n, NONE) if name == "SAID_KEPT" else Size(WHOLE, n)
+                self.kept[name][n].append(score(shown(candidate, size, excerpts)))
+
+    def _add_either(
+        self, name: str, suite: str, fold: int, signals: Mapping[str, float], yes: float
+    ) -> None:
+        table = np.array([[signals[each], 0] for each in getattr(tuning, name)], float).T
+        self.choices[name].append(Example(suite, fold, table, np.array([yes, 1 - yes])))
+
+
+@functools.cache
+def _stems_of(text: str, reply: str | None) -> frozenset[int]:
+    return stems(text) | stems(reply or "")
+
+
+def _is_evidence(note: Record, question: Question, suite: str) -> bool:
+    if suite in ("replies", "tickets"):
+        return any(each.strip() in (note.reply or "") for each in question.evidence)
+    return note.text.strip().startswith(tuple(each.strip() for each in question.evidence))
 
 
 class Softmax:
     """A linear model that picks among each example's alternatives."""
 
     def __init__(self, data: Sequence[Example], columns: Sequence[int]) -> None:
-        counts, shares = Counter(e.suite for e in data), {**SHARES, UNRELATED: UNRELATED_SHARE}
-        share = np.array([shares[e.suite] / counts[e.suite] for e in data])
+        counts = Counter(e.suite for e in data)
+        share = np.array([SHARES[e.suite] / counts[e.suite] for e in data])
         self._share, self._sizes = share / share.sum(), np.array([len(e.wanted) for e in data])
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._x = np.concatenate([e.signals[:, columns] for e in data])
@@ -119,26 +199,34 @@ def held_out_loss(data: Sequence[Example], columns: Sequence[int]) -> float:
     return float(np.mean(losses))
 
 
-def report(title: str, names: Sequence[str], data: Sequence[Example]) -> str:
+def report(name: str, data: Sequence[Example], each_signal: bool) -> str:
+    names = list(getattr(tuning, name))
     everything = list(range(len(names)))
     model, held_out = Softmax(data, everything), held_out_loss(data, everything)
     fitted = model.fit()
-    rows = [["Signal", "Weight", "Held-out loss without it"]]
-    for column, name in enumerate(names):
-        without = held_out_loss(data, [other for other in everything if other != column])
-        rows.append([name, f"{fitted[column]:.2f}", f"{without - held_out:+.3f}"])
-    losses = f"Loss: {model.loss(fitted):.3f} fitted, {held_out:.3f} held out."
-    return f"## {title}\n\n{len(data):,} queries. {losses}\n\n{markdown(rows)}\n"
+    lines = [
+        f"# {len(data):,} examples. Loss: {model.loss(fitted):.3f}, or {held_out:.3f} held out.",
+        f"{name} = {dict(zip(names, fitted.round(2).tolist(), strict=True))}",
+    ]
+    if each_signal:
+        losses = (held_out_loss(data, [n for n in everything if n != c]) for c in everything)
+        rows = [[each, f"{loss - held_out:+.3f}"] for each, loss in zip(names, losses, strict=True)]
+        lines.append(markdown([["Signal", "Held-out loss without it"], *rows]))
+    return "\n".join(lines)
 
 
-def suites(locomo: Path, beam: Path, prefeval: Path) -> dict[str, list[Conversation]]:
-    requests, remarks = load_requests(prefeval, beam), load_remarks(history(prefeval, beam))
+def suites(options: argparse.Namespace) -> dict[str, list[Conversation]]:
+    past = datasets.history(options.prefeval, options.beam)
+    requests = datasets.load_requests(options.prefeval, options.beam)
+    remarks = datasets.load_remarks(past)
     return {
-        "LoCoMo": load_locomo(locomo),
-        "BEAM": load_beam(beam),
+        "LoCoMo": datasets.load_locomo(options.locomo),
+        "BEAM": datasets.load_rubrics(options.beam),
         "requests": requests,
         "remarks": remarks,
         "new users": [_as_new_user(person) for person in (*requests, *remarks)],
+        "replies": datasets.load_replies(past),
+        "tickets": datasets.load_tickets(options.tau),
     }
 
 
@@ -148,19 +236,51 @@ def _as_new_user(person: Conversation, notes: int = 8) -> Conversation:
     return replace(person, name=f"new-{person.name}", turns=turns, questions=questions)
 
 
+def ask(examples: Examples, suite: str, number: int, each: Conversation, keep: Path | None) -> None:
+    """Put a conversation's own questions to its store, and to every third the unrelated prompts."""
+    unrelated = (*prompts.FITTING, *prompts.SMALL_TALK, *prompts.RESUMING)
+    extra = () if number % 3 or suite == "tickets" else unrelated
+    with remembered(each, keep, embeddings=CachedEmbeddings.shared()) as store:
+        for question in (*each.questions, *(Question(text, "", "", ()) for text in extra)):
+            request = Request(
+                namespace=NAMESPACE,
+                query=question.text,
+                max_tokens=0,
+                count=len,
+                now=datetime.now(UTC),
+            )
+            gathered = pipeline.gather(internals_of(store).reader, request)
+            if not (gathered.query and gathered.found[0].candidates):
+                continue
+            # What many stores are asked, or one store alone, is held out by its text.
+            by_text = suite == "replies" or question.text in extra
+            fold = (zlib.crc32(question.text.encode()) if by_text else number) % FOLDS
+            found = list(gathered.found[0].candidates.values())
+            name = UNRELATED if question.text in extra else suite
+            examples.add(name, fold, question, gathered.query, found)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.fit", description=__doc__)
-    for name in ("locomo", "beam", "prefeval"):
+    for name in ("locomo", "beam", "prefeval", "tau"):
         parser.add_argument(f"--{name}", type=Path, required=True, metavar="PATH")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the stores here")
-    options = parser.parse_args(arguments)
-    pairs = []
-    for suite, conversations in suites(options.locomo, options.beam, options.prefeval).items():
+    add = parser.add_argument
+    add(
+        "--keep",
+        type=Path,
+        metavar="FOLDER",
+        help="keep the stores here; evolved ones fit summaries",
+    )
+    add("--signals", action="store_true", help="also measure what each signal adds")
+    options, examples = parser.parse_args(arguments), Examples()
+    for suite, conversations in suites(options).items():
         for number, conversation in enumerate(conversations):
             print(conversation.name, file=sys.stderr)
-            pairs += examples(suite, conversation, number % FOLDS, options.keep)
-    print(report("RANKING", list(weights.RANKING), [first for first, _ in pairs if first]))
-    print(report("CONFIDENCE", list(weights.CONFIDENCE), [second for _, second in pairs]))
+            ask(examples, suite, number, conversation, options.keep)
+    for name, data in examples.choices.items():
+        print(report(name, data, options.signals))
+    for name, sizes in examples.kept.items():
+        print(f"{name} = {tuple(round(mean(sizes[n]), 2) for n in sorted(sizes))}")
 
 
 if __name__ == "__main__":

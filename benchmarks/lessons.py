@@ -20,10 +20,9 @@ from langchain_core.language_models import BaseChatModel
 from langgraph_amem import AMemStore, Note, user_namespace
 
 from .answering import load_model
-from .datasets import read_json
+from .datasets import ENDINGS, START, read_json, ticket_turns
 from .measures import token_counter
 from .tables import markdown
-from .tickets import ENDINGS, START, _turns
 
 Run = list[dict[str, Any]]
 LESSONS = ("lessons",)
@@ -43,7 +42,7 @@ def learn(folder: Path, tickets: dict[int, Run], model: BaseChatModel) -> None:
     """The turns are stored with no LLM, so that the model is asked about lessons alone."""
     with AMemStore(folder) as store:
         for task, run in tickets.items():
-            for number, turn in enumerate(_turns(run, f"ticket-{task}", START)):
+            for number, turn in enumerate(ticket_turns(run, f"ticket-{task}", START)):
                 store.remember(user_namespace(str(task)), key=str(number), **vars(turn))
         store.flush()
     with AMemStore(folder, llm=model, llm_timeout=3_600) as store:

@@ -24,17 +24,24 @@ def token_counter(name: str = TOKENISER) -> Callable[[str], int]:
     return count
 
 
-def evidence_recall(evidence: Sequence[str], block: str) -> float:
-    """The share of the evidence messages that have 80% of their word triples in `block`."""
+def evidence_recall(evidence: Sequence[str], block: str, share: float = FOUND_SHARE) -> float:
+    """The share of the messages that have this `share` of their word triples in `block`."""
     shown = _words(block)
     shown_triples = set(_triples(shown))
 
     def is_found(message: list[str]) -> bool:
         if triples := _triples(message):
-            return sum(triple in shown_triples for triple in triples) >= FOUND_SHARE * len(triples)
+            return sum(triple in shown_triples for triple in triples) >= share * len(triples)
         return f" {' '.join(message)} " in f" {' '.join(shown)} "
 
     return sum(is_found(_words(message)) for message in evidence) / len(evidence)
+
+
+def has_lines(text: str, block: str) -> bool:
+    """Whether 90% of the text's lines end a line of `block`, with their indentation."""
+    lines = [line.rstrip() for line in text.splitlines() if line.strip()]
+    shown = "".join(f"{line.rstrip()}\n" for line in block.splitlines())
+    return sum(f"{line}\n" in shown for line in lines) >= 0.9 * len(lines)
 
 
 def f1(answer: str, expected: str) -> float:

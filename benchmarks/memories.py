@@ -14,7 +14,7 @@ from fastembed.rerank.cross_encoder import TextCrossEncoder
 from langchain_core.embeddings import Embeddings
 
 from langgraph_amem import AMemStore, Recall
-from langgraph_amem.recall import expand, pipeline, truth, tuning, weights
+from langgraph_amem.recall import rank, search, truth, tuning
 from langgraph_amem.storage.embedding import Embedder, EmbedderSpec, Matrix
 from langgraph_amem.storage.local_models import load_cached
 from langgraph_amem.text import terms
@@ -32,12 +32,11 @@ def _returning(result: object) -> object:
 # The package has no options for these, so each ablation replaces a function or a constant.
 ABLATIONS = {
     "no keywords": [(terms, "query_terms", _returning({})), (terms, "identifiers", _returning([]))],
-    "no links": [(expand, "_follow_link", _returning(None)), (truth, "_updates", _returning([]))],
-    "no thread order": [(expand, "_follow_thread", _returning([]))],
-    "no prior": [(weights, "RANKING", weights.RANKING | {"about oneself": 0, "first person": 0})],
-    "no tickets": [(pipeline, "tickets", _returning([]))],
-    "no summaries": [(tuning, "SUMMARIES", False)],
-    "summaries throughout": [(tuning, "SUMMARIES_THROUGHOUT", True)],
+    "no links": [(search, "_follow_link", _returning(None)), (truth, "_updates", _returning([]))],
+    "no thread order": [(search, "_follow_thread", _returning(0))],
+    "no prior": [(tuning, "RANKING", tuning.RANKING | {"about oneself": 0, "first person": 0})],
+    "no endings": [(rank, "story", _returning([]))],
+    "no summaries": [(tuning, "SUMMARY_KEPT", (0, 0))],
 }
 
 

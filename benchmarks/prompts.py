@@ -87,6 +87,18 @@ FITTING = (
     "Name the largest desert on Earth",
 )
 
+# These name no subject, so whatever they match is chance.
+RESUMING = (
+    "Right, back to it",
+    "Can we pick this up again?",
+    "I'm back. Keep going",
+    "Where had we got to? Let's go on",
+    "Ready for the next part",
+    "Continue from before, please",
+    "OK, on with what we were doing",
+    "Let's finish what we started",
+)
+
 SMALL_TALK = (
     "hi",
     "Hello there!",

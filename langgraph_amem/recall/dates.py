@@ -29,21 +29,26 @@ class Period:
 
         def faded(at: int) -> float:
             away = max((start - at) / tuning.DAYS_BEFORE, (at - end) / tuning.DAYS_AFTER)
-            return tuning.OUTSIDE_PERIOD * math.exp(-away / _DAY_MICROS)
+            return math.exp(-(away / _DAY_MICROS + 1 / tuning.DAYS_AFTER))
 
         return [1.0 if start <= at < end else faded(at) for at in times]
 
 
 def named_period(query: str, now: datetime) -> Period | None:
-    """Return the most exact period that `query` names, counted from `now`, in its zone."""
+    """Return the most exact period that `query` names, counted from `now`, in its zone.
+
+    "On Friday" or "in May" can also lie ahead, so it counts only in a query that looks back.
+    """
     today = now.replace(hour=0, minute=0, second=0, microsecond=0)
     lowered = query.lower()
     for pattern, kind in english.PERIODS:
         if match := pattern.search(lowered):
             try:
-                return _RESOLVERS[kind]({k: v for k, v in match.groupdict().items() if v}, today)
+                period = _RESOLVERS[kind]({k: v for k, v in match.groupdict().items() if v}, today)
             except (ValueError, OverflowError):  # It is no date after all, such as 31 February.
                 continue
+            if english.FIXES_A_TIME.search(match[0]) or english.LOOKS_BACK.search(lowered):
+                return period
     return None
 
 

@@ -1,123 +1,241 @@
-"""The part of a long text that bears on the query."""
+"""The parts of a long text that bear on the query: whole sentences, items, rows or code blocks."""
 
+import bisect
+import itertools
 import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from ..model.record import Record
-from ..storage.reader import Passage, Passages
-from ..storage.records import Records
-from ..text.passages import split
+from ..storage.reader import Passage
+from ..text.english import NAME, ORDINALS
 from ..text.terms import folded
 from . import tuning
 from .query import Query
 
 GAP = "…"
 
+_FENCE = re.compile(r"\s*(```+|~~~+)")
+_ITEM = re.compile(r"\s*(?:[-*+•]|\d+[.)])\s")
+_TITLE = re.compile(r"\s*(?:#+ |\*\*[^*]+\*\*:?\s*$)")
+_RULE = re.compile(r"[\s|:-]+")  # The line under a table's header.
+_NUMBERED = re.compile(r"\W*(?:\w+ )?(\d{1,2})(?:[.:)]\D| ?[|*–-])")
+_SMALL_NUMBER = re.compile(rf"(?<![\w.,-])(\d{{1,2}}|{'|'.join(ORDINALS)})(?:st|nd|rd|th)?\b")
+_SPECIFIC = re.compile(rf"\d|{NAME.pattern}")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![a-z])|(?<=[。！？])")
+_CLAUSE_END = re.compile(r"(?<=[,;:])\s+|\s+(?=[-–—] )|(?<=[，；])")
 
-class _Spot(NamedTuple):
-    """The best passage of a text, and the place in it of the query's rarest word."""
 
-    passage: str
-    centre: int
-    is_first: bool
-    is_last: bool
+class _Part(NamedTuple):
+    """A span of a text that is shown whole or not at all."""
 
-    def cut(self, width: int) -> str:
-        start, end = _window(self.passage, self.centre, width)
-        before = "" if self.is_first and start == 0 else GAP
-        after = "" if self.is_last and end >= len(self.passage) else GAP
-        return f"{before}{self.passage[start:end].strip()}{after}"
+    start: int
+    end: int
+    frame: int | None  # The part that introduces it: a title, a lead-in or a table's header.
+    is_prose: bool = False  # Prose that has no breaks can be cut between any words.
 
 
 class Excerpts:
     """Cuts texts for one query. Without a query, an excerpt is the text's opening."""
 
-    def __init__(self, records: Records, query: Query | None) -> None:
-        self._records, self._query = records, query
-        self._stored: dict[str, Passages] = {}
-        self._spots: dict[tuple[str, str], _Spot] = {}  # A note may be cut to several widths.
+    def __init__(self, query: Query | None) -> None:
+        self._query = query
+        self._scored: dict[str, tuple[list[_Part], list[float]]] = {}  # For cuts to other widths.
 
-    def of(self, note: Record, part: Literal["text", "reply"], width: int) -> str:
-        """Return about `width` characters of the note's text or reply."""
-        text: str = getattr(note, part) or ""
-        if len(text) <= width:
+    def of(
+        self, text: str, width: int, passages: Sequence[Passage] = (), *, answers: str | None = None
+    ) -> str:
+        """Return about `width` characters of a message, or of the reply that `answers` one.
+
+        A message keeps its first sentence, which often says whose words follow.
+        """
+        if len(text) <= width or not text.strip():
             return text
-        if (note.stamp, part) not in self._spots:
-            self._spots[note.stamp, part] = self._spot(self._passages(note, part))
-        return self._spots[note.stamp, part].cut(width)
+        if text not in self._scored:
+            parts = _parts(text)
+            self._scored[text] = parts, self._scores(text, parts, passages, answers or "")
+        parts, scores = self._scored[text]
+        order = sorted(range(len(parts)), key=lambda n: -scores[n])
+
+        def cut(n: int) -> str:
+            whole = text[parts[n].start : parts[n].end]
+            if not parts[n].is_prose or len(whole) <= width + min(width, tuning.LINE) // 2:
+                return whole
+            window = self.within(whole, width)
+            lacks_frame = n == 0 and answers is None and window.startswith(GAP)
+            return _window(whole, 0, min(width, tuning.LINE)) + window if lacks_frame else window
+
+        best, shown = order[0], {0: cut(0)} if answers is None else {}
+        if scores[best] > 0 or not shown:
+            shown |= {n: cut(n) for n in _with_frames(parts, best)}
+        room = width - sum(map(len, shown.values()))
+        for n in order[1:]:
+            if room <= 0 or scores[n] <= scores[best] / 2:
+                break
+            new = {each: cut(each) for each in _with_frames(parts, n) if each not in shown}
+            if (size := sum(map(len, new.values()))) <= room:
+                shown, room = shown | new, room - size
+        # What follows a match often completes it. With no match, this gives the text's opening.
+        room -= max(0, width - tuning.PASSAGE) if scores[best] >= 2 * tuning.UNRELATED else 0
+        for n in range(best + 1, len(parts)):
+            if n not in shown:
+                if (room := room - (parts[n].end - parts[n].start)) < 0:
+                    break
+                shown[n] = cut(n)
+        return _joined(text, parts, shown)
 
     def within(self, text: str, width: int) -> str:
-        """Return about `width` characters of any text, chosen by the query's words alone."""
+        """Return about `width` characters around the query's rarest word."""
         if len(text) <= width:
             return text
-        return self._spot([Passage(part, None) for part in split(text)]).cut(width)
+        lowered, query = folded(text), self._query
+        present = [cue for cue in (query.cues if query else ()) if cue in lowered]
+        rarest = min(present, key=lowered.count, default="")  # Identifiers come first.
+        return _window(text, min(lowered.find(rarest), len(text)), width)
 
     def relevance(self, texts: Sequence[str]) -> list[float]:
         """Return each text's share of the query's words, in which the rare ones count most."""
-        lowered = [folded(text) for text in texts]
-        return _shares(self._cue_weights(lowered), lowered)
+        lowered, shares, total = [folded(text) for text in texts], [0.0] * len(texts), 0.0
+        for cue in self._query.cues if self._query else ():
+            if holders := [n for n, each in enumerate(lowered) if cue in each]:
+                weight = math.log((len(texts) + 1) / len(holders))
+                if self._query and cue in self._query.identifiers:
+                    weight *= tuning.IDENTIFIER_WEIGHT
+                total += weight
+                for n in holders:
+                    shares[n] += weight
+        return [share / total for share in shares] if total else shares
 
-    def _passages(self, note: Record, part: str) -> list[Passage]:
-        if self._query is None or self._query.vector is None or not note.deep:
-            return [Passage(p, None) for p in split(getattr(note, part), self._records.window)]
-        if note.stamp not in self._stored:
-            [self._stored[note.stamp]] = self._records.passages([note])
-        passages: list[Passage] = getattr(self._stored[note.stamp], part)
-        return passages
-
-    def _spot(self, passages: list[Passage]) -> _Spot:
-        if not passages:
-            return _Spot("", 0, True, True)
-        lowered = [folded(passage.text) for passage in passages]
-        weights = self._cue_weights(lowered)
-        best = int(np.argmax(np.add(_shares(weights, lowered), self._cosines(passages))))
-        passage = passages[best].text
-        present = [cue for cue in weights if cue in lowered[best]]
-        centre = lowered[best].find(max(present, key=weights.__getitem__)) if present else 0
-        return _Spot(passage, min(centre, len(passage)), best == 0, best == len(passages) - 1)
-
-    def _cue_weights(self, passages: Sequence[str]) -> dict[str, float]:
-        """A cue that is in few of the passages says the most about where to look."""
+    def _scores(
+        self, text: str, parts: list[_Part], passages: Sequence[Passage], message: str
+    ) -> list[float]:
+        texts = [text[part.start : part.end] for part in parts]
+        scores = self.relevance(texts)
         if self._query is None:
-            return {}
-        counts = {cue: sum(cue in passage for passage in passages) for cue in self._query.cues}
-        return {
-            cue: math.log((len(passages) + 1) / count)
-            * (tuning.IDENTIFIER_WEIGHT if cue in self._query.identifiers else 1.0)
-            for cue, count in counts.items()
-            if count
-        }
-
-    def _cosines(self, passages: Sequence[Passage]) -> list[float]:
-        """A passage that has no stored vector counts as average."""
-        query = self._query.vector if self._query else None
-        cosines = [
-            None if query is None or not p.vector else float(query @ p.vector) for p in passages
-        ]
-        known = [cosine for cosine in cosines if cosine is not None]
-        average = sum(known) / max(1, len(known))
-        return [average if cosine is None else cosine for cosine in cosines]
-
-
-def opening(text: str, width: int) -> str:
-    """Return the start of a text, cut at a space."""
-    return text if len(text) <= width else text[: _window(text, 0, width)[1]].rstrip() + GAP
+            return scores
+        for n, part in enumerate(parts):  # Figures and names are what a model cannot guess.
+            scores[n] += tuning.UNRELATED * bool(part.is_prose and _SPECIFIC.search(texts[n]))
+        # "Step 3" names an item, unless the 3 is quoted from the message.
+        wanted = _numbers(self._query.text) - _numbers(message[: tuning.MAX_QUERY_CHARS])
+        for n, each in enumerate(texts if wanted else ()):
+            scores[n] += 2 * bool((number := _NUMBERED.match(each)) and number[1] in wanted)
+        for n, part in enumerate(parts):  # What a title is about, its parts are about.
+            if part.frame is not None:
+                scores[n] += scores[part.frame] * tuning.TURN_FLOW
+        if (vector := self._query.vector) is not None and any(p.vector for p in passages):
+            starts, cosines = [], []
+            for passage in passages:
+                starts.append(text.find(passage.text, starts[-1] if starts else 0))
+                cosines.append(float(vector @ passage.vector) if passage.vector else 0.0)
+            usual = sorted(cosines)[(len(cosines) - 1) // 2]
+            for n, part in enumerate(parts):
+                cosine = cosines[bisect.bisect(starts, (part.start + part.end) // 2) - 1]
+                scores[n] += max(0.0, cosine - usual) / tuning.KEYWORD_CLOSENESS
+        return scores
 
 
-def _shares(weights: dict[str, float], lowered: Sequence[str]) -> list[float]:
-    total = sum(weights.values()) or 1.0
-    return [sum(w for cue, w in weights.items() if cue in each) / total for each in lowered]
+def _numbers(text: str) -> Counter[str]:
+    return Counter(ORDINALS.get(each, each) for each in _SMALL_NUMBER.findall(text.lower()))
 
 
-def _window(passage: str, centre: int, width: int) -> tuple[int, int]:
+def _parts(text: str) -> list[_Part]:
+    parts: list[_Part] = []
+    title = lead_in = header = None
+    for start, end, kind in _blocks(text):
+        block = text[start:end]
+        header = header if kind == "row" else None
+        if kind == "title":
+            title, lead_in = len(parts), None
+            parts.append(_Part(start, end, None, True))
+            continue
+        frame = next((each for each in (header, lead_in, title) if each is not None), None)
+        if kind == "row" and header is None:
+            header = len(parts)
+        if kind != "prose" and len(block) <= tuning.WIDTHS[-1]:
+            parts.append(_Part(start, end, frame))
+            continue
+        # An item or a listing that is longer than any excerpt is cut between its lines.
+        first, frame = len(parts), title if kind == "prose" else frame
+        for span in _sentences(text, start, end) if kind == "prose" else _lines(text, start, end):
+            parts.append(_Part(*span, frame, True))
+            frame = frame if kind == "prose" else first
+        if kind == "prose":
+            lead_in = len(parts) - 1 if block.rstrip("* ").endswith((":", "：")) else None
+    return parts
+
+
+def _blocks(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield each title, row, line of prose, code block, and item with what is indented under it."""
+    start = end = depth = 0
+    kind = fence = ""
+    for first, last in _lines(text, 0, len(text)):
+        line = text[first:last]
+        indent, opens = len(line) - len(line.lstrip()), _FENCE.match(line)
+        is_inside = fence or (kind == "item" and indent > depth)
+        if not (is_inside or (kind == "row" and _RULE.fullmatch(line))):
+            if kind:
+                yield start, end, kind
+            start, depth = first, indent
+            kind = "item" if _ITEM.match(line) else "row" if line[indent] == "|" else "prose"
+            kind = "code" if opens else "title" if _TITLE.match(line) else kind
+        if opens and line.count(opens[1]) == 1:
+            fence = opens[1] if not fence else "" if opens[1].startswith(fence) else fence
+        end = last
+    if kind:
+        yield start, end, kind
+
+
+def _lines(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    for line in text[start:end].splitlines(keepends=True):
+        if kept := len(line.rstrip()):
+            yield start, start + kept
+        start += len(line)
+
+
+def _sentences(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """A sentence that is longer than a line counts as its clauses."""
+    for first, last in _split(_SENTENCE_END, text, start, end):
+        is_long = last - first > tuning.LINE
+        yield from _split(_CLAUSE_END, text, first, last) if is_long else [(first, last)]
+
+
+def _split(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """A piece of a few words says nothing by itself, and so stays with the next."""
+    for gap in pattern.finditer(text, start, end):
+        if gap.start() - start > tuning.LINE // 4:
+            yield start, gap.start()
+            start = gap.end()
+    if start < end:
+        yield start, end
+
+
+def _with_frames(parts: list[_Part], n: int | None) -> Iterator[int]:
+    while n is not None:
+        yield n
+        n = parts[n].frame
+
+
+def _joined(text: str, parts: list[_Part], shown: dict[int, str]) -> str:
+    """The parts with what stood between them, or with a mark where others were left out."""
+    pieces, span = [], text[parts[min(shown)].start : parts[max(shown)].end]
+    in_lines = "\n" in span or not all(parts[n].is_prose for n in shown)
+    for before, after in itertools.pairwise([-1, *sorted(shown), len(parts)]):
+        is_inner = before >= 0 and after < len(parts)
+        gap = text[parts[before].end : parts[after].start] if is_inner else ""
+        if after > before + 1:
+            space = "\n" if in_lines else " " * is_inner
+            gap = f"{space * (before >= 0)}{GAP}{space * (after < len(parts))}"
+        pieces += gap, shown.get(after, "")
+    return re.sub(rf"{GAP}\s?{GAP}", GAP, "".join(pieces))
+
+
+def _window(text: str, centre: int, width: int) -> str:
     """At most `width` characters around `centre`, cut at spaces where there are any."""
-    start = max(0, min(centre - width // 3, len(passage) - width))
+    start = max(0, min(centre - width // 3, len(text) - width))
     end = start + width
     if start > 0:
-        start = passage.find(" ", start - 1, centre) + 1 or start
-    if end < len(passage) and (space := passage.rfind(" ", centre, end + 1)) > centre:
+        start = text.find(" ", start - 1, centre) + 1 or start
+    if end < len(text) and (space := text.rfind(" ", centre, end + 1)) > centre:
         end = space
-    return start, end
+    return f"{GAP * (start > 0)}{text[start:end].strip()}{GAP * (end < len(text))}"

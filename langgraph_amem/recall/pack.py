@@ -1,158 +1,270 @@
-"""Filling the budget."""
+"""Filling the budget, by one rule.
+
+Every note can be shown at several sizes, and each size keeps a share of the note's worth. The next
+tokens always go where a note's odds, times what a larger size adds, are highest for each token.
+"""
 
 import bisect
-from collections.abc import Iterable
+import heapq
+import sys
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..model.note import note_of
 from ..model.record import Record
-from ..text.passages import PASSAGE_CHARS
-from . import block, repeats, tuning
-from .candidate import Candidate
-from .lines import Form, Lines
+from . import block, quoting, tuning
+from .calls import call_lines
+from .excerpts import GAP, Excerpts
 from .result import Hit, Recall, Request
-from .tickets import Part, Ticket, thread_of
-from .truth import Truth
+from .search import Candidate
+from .truth import is_bare, stated_by, wish_of, wording
+
+NONE, WHOLE = -1, len(tuning.WIDTHS)
+_WIDTHS, _CALLS = (*tuning.WIDTHS, sys.maxsize), (*tuning.CALLS, sys.maxsize)
+_MARK_CHARS = 30  # About what a label with its share of a heading costs, and so does a key.
+
+
+class Size(NamedTuple):
+    """How much of each half of a note is shown: a place in `tuning.WIDTHS`, `NONE` or `WHOLE`."""
+
+    said: int
+    reply: int = NONE
+    summary: bool = False  # Whether the LLM's summary is shown.
+    keyed: bool = True  # Whether a cut is marked with the key that leads to the rest.
+
+
+class _Offer(NamedTuple):
+    size: Size
+    worth: float
+    chars: int  # It is an estimate, so that only the sizes that are bought have to be cut.
+
+
+def offers(candidate: Candidate, *, keyed: bool = True) -> list[_Offer]:
+    """Return the sizes that a note has, each with its worth."""
+    note, lean = candidate.record, candidate.lean
+    said, reply, steps = len(note.text), len(note.reply or ""), note.steps
+    answered = reply + sum(len(s.tool) + len(s.arguments) + len(s.result) for s in steps)
+    # "Yes, do that" and "Understood." say little, however cheap they are.
+    of_reply = lean * min(1.0, answered / tuning.PASSAGE)
+    of_said = (1 - of_reply) * min(1.0, len(note.text[:_MARK_CHARS].encode()) / _MARK_CHARS)
+    if note.kind != "episode":  # Half a fact may be false.
+        return [_Offer(Size(WHOLE, keyed=False), 1.0, said + _MARK_CHARS)]
+    messages = [(WHOLE, 1.0, said)]
+    replies = [] if note.outcome and answered else [(NONE, 0.0, 0)]  # An outcome judges the reply.
+    replies += [(WHOLE, 1.0, answered + _MARK_CHARS)] if answered else []
+    for n, width in enumerate(tuning.WIDTHS):
+        if width + _MARK_CHARS < said:
+            messages.append((n, tuning.SAID_KEPT[n], width))
+        chars = min(reply, width) + min(len(steps), _CALLS[n]) * width + _MARK_CHARS
+        if chars < answered:
+            replies.append((n, (tuning.CALLS_KEPT if steps else tuning.REPLY_KEPT)[n], chars))
+    sizes = [
+        (Size(first, second, False, keyed), of_said * kept + of_reply * also, chars + more)
+        for first, kept, chars in messages
+        for second, also, more in replies
+    ]
+    if (summary := len(note.descriptors.summary)) and summary < said + reply and not note.outcome:
+        kept, also = tuning.SUMMARY_KEPT
+        also *= of_reply * note.descriptors.covers_reply
+        sizes.append((Size(NONE, NONE, True, keyed), of_said * kept + also, summary))
+        sizes.append((Size(WHOLE, NONE, True, keyed), of_said + also, said + summary + _MARK_CHARS))
+    return [
+        _Offer(size, worth, chars + _MARK_CHARS * (1 + (keyed and _is_cut(note, size))))
+        for size, worth, chars in sizes
+    ]
+
+
+def _is_cut(note: Record, size: Size) -> bool:
+    """A reply of a line or two is not worth the key that would lead to it."""
+    if size.reply == NONE:
+        return size.said != WHOLE or bool(note.steps) or len(note.reply or "") > 2 * tuning.LINE
+    return size.said != WHOLE or size.reply != WHOLE
+
+
+def shown(candidate: Candidate, size: Size, excerpts: Excerpts, remarks: Sequence[str] = ()) -> str:
+    """Return a note's lines at one size."""
+    note, passages = candidate.record, candidate.passages
+    text, reply, calls = "", None, []
+    if size.said != NONE:
+        text = excerpts.of(note.text, _WIDTHS[size.said], passages.text if passages else ())
+    if size.reply != NONE:
+        width = _WIDTHS[size.reply]
+        reply = excerpts.of(
+            note.reply or "", width, passages.reply if passages else (), answers=note.text
+        )
+        calls = call_lines(note.steps, excerpts, _CALLS[size.reply], width // 3)
+    is_all = text == note.text and reply == (note.reply or "") and len(calls) == len(note.steps)
+    cut = size.keyed and _is_cut(note, size) and not (is_all and GAP not in "".join(calls))
+    summary = note.descriptors.summary if size.summary else ""
+    return block.entry(note, text, calls, reply, summary=summary, remarks=remarks, cut=cut)
+
+
+def in_order(notes: Sequence[Record], request: Request) -> Recall:
+    """Return a block of these notes at equal odds: all whole if they fit, or else shorter."""
+    packer = Packer(request, Excerpts(None), lambda candidate: [])
+    packer.fill([Candidate(note, 1.0, lean=0.5) for note in notes], request.max_tokens)
+    return packer.result()
 
 
 class _Entry(NamedTuple):
     candidate: Candidate
-    form: Form
+    offer: _Offer
     placed: block.Placed
+    text: str
     tokens: int
 
 
 class Packer:
     """Builds one block. A note goes in together with its corrections, or not at all."""
 
-    def __init__(self, request: Request, lines: Lines, truth: Truth) -> None:
-        self._request, self._lines, self._truth = request, lines, truth
-        self._opening = block.opening(request.now, request.max_tokens)
-        self._used = request.count(self._opening + block.CLOSING)
-        self._entries: dict[str, _Entry] = {}  # By stamp, in the order of their choice.
+    def __init__(
+        self,
+        request: Request,
+        excerpts: Excerpts,
+        corrections: Callable[[Candidate], list[Candidate]],
+    ) -> None:
+        self._request, self._excerpts, self._corrections = request, excerpts, corrections
+        self._today = block.today(request.now, request.max_tokens)
+        self._used = request.count(block.OPENING + self._today + block.CLOSING)
+        self._entries: dict[str, _Entry] = {}  # By stamp.
+        self._wishes: dict[str, _Entry] = {}  # The turns that hold a wish, cut to its words.
         self._placed: list[block.Placed] = []  # In the order of the block.
-        self._steps: list[list[str]] = []  # The stamps that each addition brought.
+        self._undo: list[list[tuple[dict[str, _Entry], str, _Entry | None]]] = []
         self._stated: set[tuple[str | None, str]] = set()
         self._mark_tokens: dict[str, int] = {"": 0}
 
     def add_standing(self, standing: list[Candidate]) -> None:
+        """Add the notes in the order given, as far as their share of the budget goes."""
         limit = self._limit(int(tuning.STANDING_SHARE * self._request.max_tokens))
-        self._fill(((c, self._lines.usual(c)) for c in standing), limit)
+        for candidate in standing:
+            note = candidate.record
+            wish = wish_of(note, self._request.namespace) if note.kind == "episode" else ""
+            if wish and (note.speaker, wording(wish)) not in self._stated:
+                self._buy(candidate, _Offer(Size(WHOLE), 1.0, 0), limit, wish)
+            if note.kind != "episode" or note.pinned:
+                sizes = sorted(offers(candidate), key=lambda offer: -offer.worth)
+                fitting = (offer for offer in sizes if offer.chars <= 2 * tuning.WIDTHS[-1])
+                any(self._buy(candidate, offer, limit) for offer in fitting or sizes)
 
-    def add_relevant(self, relevant: list[Candidate], tickets: list[Ticket], tokens: int) -> None:
-        """Add the best note, then the tickets, then the rest by their odds for their length."""
-        limit, best = self._limit(tokens), relevant[0]
-        told = {ticket.thread: ticket for ticket in tickets}
-        parts = [(c, self._lines.usual(c)) for c in relevant[1:] if thread_of(c.record) not in told]
-        if tickets:  # Of a ticket's other turns only the user's words count, as replies go stale.
-            turns = (c for c in relevant if thread_of(c.record) in told and _stands_out(c))
-            parts += [(c, Form(self._lines.usual(c).text)) for c in turns]
-        parts.sort(key=self._value, reverse=True)
-        if thread_of(best.record) not in told:
-            self._add_best(best, limit)
-        answered = [c for c in relevant if c.in_reply and thread_of(c.record) not in told]
-        for candidate in answered[: tuning.QUOTED_REPLIES]:
-            self._add_best(candidate, min(limit, self._limit(int(tuning.REPLY_SHARE * tokens))))
-        if tickets:
-            # What the user said of themselves, such as an allergy, must not lose all its room.
-            likely = (
-                (c, form)
-                for c, form in parts
-                if c.score >= tuning.LIKELY_SCORE
-                and (thread_of(c.record) not in told or c.about_oneself >= tuning.CLEARLY_OWN)
-            )
-            self._fill(likely, min(limit, self._limit(int(tuning.BESIDE_TICKETS * tokens))))
-            self._add_tickets(tickets, limit)
-        self._fill(parts, limit)
-        if not self._entries.keys() & {candidate.record.stamp for candidate in relevant}:
-            self._add_best(best, limit)
-        is_alone = best.record.stamp in self._entries and thread_of(best.record) not in told
-        if is_alone and (best.by_reply or best.match >= tuning.STRONG_MATCH):
-            self._add([(best, Form(0, PASSAGE_CHARS))], limit)  # Spare room goes to its reply.
+    def fill(self, candidates: list[Candidate], tokens: int, price: float = 0.0) -> None:
+        """Spend up to `tokens`, on sizes that add at least `price` for each character."""
+        limit, misses = self._limit(tokens), 0
+        likely = tuning.LIKELY * sum(candidate.score for candidate in candidates)
+        left = [offers(c, keyed=c.score >= min(1.0, likely)) for c in candidates]
+        heap: list[tuple[float, int, _Offer]] = []
+
+        def bid(n: int) -> None:
+            """Queue the larger size that adds most for each character."""
+            held = self._entries.get(candidates[n].record.stamp)
+            worth, chars = (held.offer.worth, held.offer.chars) if held else (0.0, 0)
+            if not held and candidates[n].record.stamp in self._wishes:  # Its words are shown.
+                worth = max((o.worth for o in left[n] if o.size.reply == NONE), default=0.0)
+            gains = [
+                ((offer.worth - worth) / max(1, offer.chars - chars), offer)
+                for offer in left[n]
+                if offer.worth > worth
+            ]
+            if gains and (value := (best := max(gains))[0] * candidates[n].score) >= price:
+                heapq.heappush(heap, (-value, n, best[1]))
+
+        for n in range(len(candidates)):
+            bid(n)
+        while heap and (misses < tuning.MAX_MISSES or not self._entries):
+            _, n, offer = heapq.heappop(heap)
+            left[n].remove(offer)
+            if not self._buy(candidates[n], offer, limit):
+                left[n] = [other for other in left[n] if other.chars < offer.chars]
+                if not (left[n] or self._entries) and offer.size.keyed:
+                    left[n] = offers(
+                        candidates[n], keyed=False
+                    )  # Its words matter more than its key.
+                is_new = candidates[n].record.stamp not in self._entries
+                misses += tuning.MAX_MISSES if limit - self._used < _MARK_CHARS / 3 else is_new
+            bid(n)
+        for entry in sorted(self._entries.values(), key=lambda each: -each.candidate.score):
+            if not (size := entry.offer.size).keyed and _is_cut(entry.placed.note, size):
+                keyed = entry.offer._replace(size=size._replace(keyed=True))
+                if not self._buy(entry.candidate, keyed, limit):
+                    break
 
     def result(self) -> Recall:
         # A counter need not add up over lines, so the count of the whole block has the last word.
-        request = self._request
-        while self._entries:
-            text = block.render(self._opening, (entry.placed for entry in self._entries.values()))
-            if (tokens := request.count(text)) <= request.max_tokens:
-                hits = (_hit(entry.candidate) for entry in self._entries.values())
-                return Recall(text=text, tokens=tokens, hits=tuple(sorted(hits, key=_best_first)))
-            for stamp in self._steps.pop():
-                del self._entries[stamp]
+        while self._undo:
+            entries = [*self._wishes.values(), *self._entries.values()]
+            for entry in entries:
+                entry.placed.text = entry.text
+            text = block.render((entry.placed for entry in entries), self._today)
+            if (tokens := self._request.count(text)) <= self._request.max_tokens:
+                chosen = (entry.candidate for entry in (self._wishes | self._entries).values())
+                hits = (
+                    Hit(note=note_of(c.record), score=c.score, reason=c.reason, via=c.via)
+                    for c in sorted(chosen, key=lambda candidate: -candidate.score)
+                )
+                return Recall(text=text, tokens=tokens, hits=tuple(hits))
+            for held, stamp, old in self._undo.pop():
+                if old:
+                    held[stamp] = old
+                else:
+                    del held[stamp]
         return Recall()
 
     def _limit(self, tokens: int) -> int:
-        return min(self._request.max_tokens, self._used + tokens)
+        """The first heading is not charged to a share of the budget."""
+        heading = 0 if self._placed else self._request.count(block.DATA)
+        return min(self._request.max_tokens, self._used + heading + tokens)
 
-    def _value(self, part: Part) -> float:
-        """Odds for each character: two likely short notes beat one likelier long one."""
-        candidate, form = part
-        return candidate.score / self._lines.size(candidate.record, form)
-
-    def _add_best(self, best: Candidate, limit: int) -> None:
-        form = self._lines.usual(best, best=True)
-        if not self._add([(best, form)], limit):
-            self._add_shortened(best, form, limit)
-
-    def _add_shortened(self, candidate: Candidate, form: Form, limit: int) -> bool:
-        forms = self._lines.shortened(candidate, form)
-        return any(self._add([(candidate, shorter)], limit) for shorter in forms)
-
-    def _add_tickets(self, tickets: list[Ticket], limit: int) -> None:
-        """Tell each ticket briefly, and then tell the likely ones at more length."""
-        rounds = [
-            (ticket.score**tuning.TICKET_DOUBT * worth, parts)
-            for ticket in tickets
-            for worth, parts in ticket.versions
-        ]
-        for worth, parts in sorted(rounds, key=lambda pair: -pair[0]):
-            if worth >= tuning.MIN_TICKET_WORTH:
-                self._add(parts, limit)
-
-    def _fill(self, parts: Iterable[Part], limit: int) -> None:
-        misses = 0
-        for candidate, form in parts:
-            if self._add([(candidate, form)], limit):
-                continue
-            if not (form.calls and self._add_shortened(candidate, form, limit)):
-                misses += 1
-            if misses == tuning.MAX_MISSES or limit - self._used < tuning.FULL_TOKENS:
-                return
-
-    def _add(self, parts: list[Part], limit: int) -> bool:
-        """Add all that is new in `parts`, or none of it. Return False if it does not fit."""
-        later = [c for candidate, _ in parts for c in self._truth.corrections(candidate)]
-        new: dict[str, _Entry] = {}
-        placed, cost = self._placed.copy(), 0
-        for candidate, form in [*parts, *((c, self._lines.usual(c)) for c in later)]:
-            note = candidate.record
-            old = new.get(note.stamp) or self._entries.get(note.stamp)
-            form = old.form.joined(form) if old else form
-            if (old and form == old.form) or self._is_stated(note):
-                continue
-            text = self._lines.entry(note, form)
-            spot = block.Placed(
-                note,
-                text,
-                self._request.now.tzinfo,
-                lacks_reply=bool(note.reply) and not form.reply,
-            )
-            entry = _Entry(
-                old.candidate if old else candidate, form, spot, self._request.count(text)
-            )
-            cost += entry.tokens + (-old.tokens if old else self._insert(placed, spot))
-            new[note.stamp] = entry
-        if new and self._used + cost > limit:
+    def _buy(self, candidate: Candidate, offer: _Offer, limit: int, wish: str = "") -> bool:
+        """Show a note at this size, with its corrections. Return False if that does not fit."""
+        held, note = self._wishes if wish else self._entries, candidate.record
+        old = held.get(note.stamp)
+        if not old and self._is_stated(note, offer):
+            return True
+        # No counter gives a token to more than some dozens of characters.
+        if offer.chars - (old.offer.chars if old else 0) > 2 * _MARK_CHARS * (limit - self._used):
             return False
-        self._used += cost
-        self._placed = placed
-        self._steps.append([stamp for stamp in new if stamp not in self._entries])
-        self._entries.update(new)
-        for entry in new.values():
-            if entry.candidate.record.kind == "fact":
-                self._stated |= repeats.stated_by(entry.candidate.record)
+        new = [(held, self._entry(old.candidate if old else candidate, offer, wish, old))]
+        for later in () if old else self._corrections(candidate):
+            if later.record.stamp not in {*self._entries, *(e.placed.note.stamp for _, e in new)}:
+                sizes = (each for each in offers(later) if each.size.said != NONE)
+                words = max(sizes, key=lambda each: (each.chars < 2 * tuning.PASSAGE, each.worth))
+                new.append((self._entries, self._entry(later, words, "", None)))
+        placed, cost = self._placed.copy(), sum(entry.tokens for _, entry in new)
+        cost += -old.tokens if old else sum(self._insert(placed, each.placed) for _, each in new)
+        if self._used + cost > limit:
+            return False
+        self._used, self._placed = self._used + cost, placed
+        self._undo.append([])
+        for entries, entry in new:
+            added = entry.placed.note
+            self._undo[-1].append((entries, added.stamp, entries.get(added.stamp)))
+            entries[added.stamp] = entry
+            entry.placed.lacks_reply = bool(added.reply) and entry.offer.size.reply == NONE
+            entry.placed.lacks_reply &= not entry.text.endswith("]\n")
+            if added.kind == "fact":
+                self._stated |= stated_by(added)
+        if wish:
+            self._stated.add((note.speaker, wording(wish)))
         return True
+
+    def _entry(self, candidate: Candidate, offer: _Offer, wish: str, old: _Entry | None) -> _Entry:
+        note, request = candidate.record, self._request
+        remarks = ["one of many alike"] if candidate.is_routine else []
+        if note.namespace != request.namespace:
+            remarks.append(f"shared in {quoting.literal(note.namespace[-1])}")
+        text = (
+            block.entry(note, wish)
+            if wish
+            else shown(candidate, offer.size, self._excerpts, remarks)
+        )
+        is_wish = bool(wish or (note.kind == "fact" and wish_of(note, request.namespace)))
+        placed = (
+            old.placed
+            if old
+            else block.Placed(
+                note, request.now.tzinfo, is_wish=is_wish, is_last=candidate.reason == "recent"
+            )
+        )
+        return _Entry(candidate, offer, placed, text, request.count(text))
 
     def _insert(self, placed: list[block.Placed], new: block.Placed) -> int:
         """Put an entry in its place, and return what that adds in headings and marks."""
@@ -170,21 +282,9 @@ class Packer:
             self._mark_tokens[mark] = self._request.count(mark)
         return self._mark_tokens[mark]
 
-    def _is_stated(self, note: Record) -> bool:
-        """Whether a fact in the block already says all that this episode does."""
+    def _is_stated(self, note: Record, offer: _Offer) -> bool:
+        """Whether a fact or a wish in the block already says all that this size would."""
         if not self._stated or note.kind == "fact":
             return False
-        return (note.speaker, repeats.wording(note.text)) in self._stated and repeats.is_bare(note)
-
-
-def _stands_out(turn: Candidate) -> bool:
-    return turn.match >= tuning.STRONG_MATCH or turn.about_oneself >= tuning.OWN_STATEMENT
-
-
-def _hit(candidate: Candidate) -> Hit:
-    note = note_of(candidate.record)
-    return Hit(note=note, score=candidate.score, reason=candidate.reason, via=candidate.via)
-
-
-def _best_first(hit: Hit) -> float:
-    return -hit.score
+        is_said = (note.speaker, wording(note.text)) in self._stated
+        return is_said and (is_bare(note) or (offer.size.reply == NONE and not note.pinned))

@@ -1,23 +1,21 @@
-"""Recall from end to end: read the query, search, expand, rank, correct and pack."""
+"""Recall from end to end: read the query, search, rank, correct and pack."""
 
 from dataclasses import dataclass, field
 
-from ..model import clock
+from msgspec.structs import replace
+
+from ..model import clock, filters
+from ..model.note import value_of
 from ..model.record import Record
-from ..storage.records import Records
-from . import abstention, tuning
-from .candidate import Candidate, Hidden, best_first
+from ..storage.reader import Reader
+from . import rank, tuning
 from .excerpts import Excerpts
-from .filtering import narrowed, passes
-from .lines import Lines
-from .pack import Packer
-from .query import Query, needs_search, read_query
-from .rank import gathered, ranked
-from .repeats import fact_or_episode, without_repeats
+from .pack import Packer, Size, shown
+from .query import Query, needs_search
 from .reranking import Reranker, rerank
 from .result import Recall, Request
-from .tickets import may_have_tickets, tickets
-from .truth import Truth, standing
+from .search import Batch, Candidate, Found, Hidden, find, last_conversation, lockstep, narrowed
+from .truth import Truth, fact_or_episode, is_for_one_subject, standing, without_repeats
 
 __all__ = ["Reranker", "recall"]
 
@@ -36,48 +34,90 @@ class Stages:
     result: Recall = field(default_factory=Recall)
 
 
-def recall(records: Records, request: Request, reranker: "Reranker | None") -> Recall:
-    return run(records, request, reranker).result
+@dataclass(slots=True)
+class Gathered:
+    """All that the store has to say to a request."""
+
+    batch: Batch
+    query: Query | None
+    found: list[Found]  # For each namespace.
+    standing: list[Record]
+    last: list[list[Record]]  # The last conversation, if this is the first message of a new one.
 
 
-def run(records: Records, request: Request, reranker: "Reranker | None") -> Stages:
-    stages = Stages()
-    hidden = Hidden(lambda note: is_hidden(note, request), len(request.exclude))
-    truth = Truth(records, hidden, clock.to_micros(request.now))
-    if needs_search(request.query, request.recent):
-        _search(records, request, hidden, stages)
-    query, always = stages.query, _standing(records, request, hidden)
-    truth.prepare([*always, *(candidate.record for candidate in stages.worthy)])
+def recall(reader: Reader, request: Request, reranker: "Reranker | None") -> Recall:
+    return run(gather(reader, request), request, reranker).result
+
+
+def gather(reader: Reader, request: Request) -> Gathered:
+    visible = max(len(request.recent), len(request.exclude))
+    batch = Batch(reader, Hidden(lambda note: is_hidden(note, request), visible))
+    scopes = [narrowed(each, request.filter) for each in (request.namespace, *request.shared)]
+    now = clock.to_micros(request.now)
+    pool = request.max_tokens // tuning.TOKENS_PER_POOLED_NOTE
+    pool = min(tuning.MAX_POOL, max(tuning.MIN_POOL, pool))
+    search = find(batch, scopes, request.query, request.now, recent=request.recent, pool=pool)
+    is_first = request.opens_thread and bool(request.query.strip())
+    searched, last, *always = batch.run(
+        lockstep(
+            search if needs_search(request.query, request.recent) else lockstep(),
+            last_conversation(batch, scopes[0]) if is_first else lockstep(),
+            *(standing(batch, where, now, is_own=where is scopes[0]) for where in scopes),
+        )
+    )
+    query, found = searched or (None, [])
+    return Gathered(batch, query, found, [note for notes in always for note in notes], last)
+
+
+def run(gathered: Gathered, request: Request, reranker: "Reranker | None") -> Stages:
+    stages, query = _ranked(gathered), gathered.query
+    last = [c for notes in gathered.last for c in rank.story(notes, 1.0, "recent", None)]
+    is_close = any(c.closeness >= tuning.CLOSE for c in stages.worthy)
+    last = last if stages.confidence <= (0.5 if is_close else tuning.SURE) else []
+    truth = Truth(gathered.batch, clock.to_micros(request.now))
+    truth.prepare([*gathered.standing, *(c.record for c in (*stages.worthy, *last))])
+    for candidate in (*stages.worthy, *last):
+        if (note := candidate.record).kind == "episode" and truth.borrows_from_expired(note):
+            candidate.record = replace(note, edits=())
     current = list(filter(None, map(truth.current, stages.worthy)))
-    relevant = stages.distinct = best_first(fact_or_episode(without_repeats(current), truth))
-    excerpts = Excerpts(records, query)
-    lines = Lines(request, excerpts)
+    distinct = without_repeats(current, query) if query else []
+    relevant = stages.distinct = rank.best_first(fact_or_episode(distinct, truth))
+    excerpts = Excerpts(query)
     if reranker is not None and query and relevant and not query.overview:
-        texts = [lines.for_reranker(c.record) for c in relevant[: tuning.RERANKED]]
+        texts = [shown(c, Size(2, 2), excerpts) for c in relevant[: tuning.RERANKED]]
         relevant = rerank(reranker, query.text, relevant, texts)
-    matched = {candidate.record.stamp: candidate for candidate in relevant}
     stages.relevant = relevant
+    matched = {candidate.record.stamp: candidate for candidate in relevant}
     stages.standing = [
-        matched.get(note.stamp) or Candidate(note, 0.0, "standing")
-        for note in filter(truth.holds, always)
+        matched.get(note.stamp) or Candidate(note, 0.0, "standing", lean=0.5)
+        for note in filter(truth.holds, gathered.standing)
     ]
-    packer = Packer(request, lines, truth)
+    stages.standing = [
+        c
+        for c in stages.standing
+        if c.score >= tuning.TURN_FLOW or not is_for_one_subject(c.record)
+    ]
+    stages.standing.sort(key=lambda c: (not c.record.pinned, -c.score))
+    packer = Packer(request, excerpts, truth.corrections)
     packer.add_standing(stages.standing)
-    if relevant:
-        tokens = abstention.allowance(stages.confidence, request.max_tokens)
-        threads = min(tuning.MAX_TICKETS, 1 + tokens // tuning.TOKENS_PER_TICKET)
-        if not may_have_tickets(stages.found):  # Then only the best note's thread is checked.
-            threads = int(relevant[0].record.reply is not None)
-        packer.add_relevant(relevant, tickets(records, relevant, truth, excerpts, threads), tokens)
+    tokens = rank.allowance(stages.confidence, request.max_tokens)
+    price = tuning.PRICE / max(1, request.max_tokens)
+    if not (last and stages.confidence < tuning.WEAK):
+        packer.fill(relevant, tokens, price)
+    packer.fill([c for c in last if truth.holds(c.record)], tuning.LAST_CONVERSATION_TOKENS)
     stages.result = packer.result()
     return stages
 
 
+def passes(note: Record, request: Request) -> bool:
+    return not request.filter or filters.matches(value_of(note), request.filter)
+
+
 def is_hidden(note: Record, request: Request) -> bool:
     """Whether the note is outside the filter, or the model can see it already."""
-    if request.filter and not passes(note, request.filter):
+    if request.filter and not passes(note, request):
         return True
-    if not (request.exclude or request.recent) or note.namespace != request.namespace:
+    if note.namespace != request.namespace:
         return False
     if note.kind == "digest" and any(s.episode.key in request.exclude for s in note.supports):
         return True
@@ -86,32 +126,18 @@ def is_hidden(note: Record, request: Request) -> bool:
     return note.key in request.exclude or (threadless and note.text in request.recent)
 
 
-def _search(records: Records, request: Request, hidden: Hidden, stages: Stages) -> None:
-    scopes = [narrowed(each, request.filter) for each in (request.namespace, *request.shared)]
-    pool = request.max_tokens // tuning.TOKENS_PER_POOLED_NOTE
-    pool = min(tuning.MAX_POOL, max(tuning.MIN_POOL, pool))
-    query = read_query(
-        records, scopes, request.query, request.now, recent=request.recent, pool=pool
-    )
-    stages.query = query
-    for where in scopes[:1] if query.overview else scopes:  # Shared notes are not about the user.
-        candidates = ranked(gathered(records, where, query, hidden), query)
+def _ranked(gathered: Gathered) -> Stages:
+    """Rank each namespace by itself, and weigh its notes by its confidence."""
+    stages = Stages(query := gathered.query)
+    for found in gathered.found if query else ():
+        candidates = rank.ranked(list(found.candidates.values()), query)
         stages.found += candidates
-        if confidence := abstention.confidence(candidates, query):
-            stages.worthy += abstention.worth_showing(candidates)
-            stages.confidence = max(stages.confidence, confidence)
-            for candidate in candidates:
+        if confidence := rank.confidence(candidates, query):
+            worthy = rank.with_threads(rank.worth_showing(candidates), found, query)
+            for candidate in worthy:
                 candidate.score *= confidence
+            stages.worthy += worthy
+            stages.confidence = max(stages.confidence, confidence)
     for candidate in stages.worthy:
         candidate.score /= stages.confidence
-
-
-def _standing(records: Records, request: Request, hidden: Hidden) -> list[Record]:
-    now = clock.to_micros(request.now)
-    return [
-        note
-        for namespace in (request.namespace, *request.shared)
-        for note in standing(records, narrowed(namespace, request.filter), now)
-        # Others' facts are not about this user, so only what the team pinned stands.
-        if (note.pinned or namespace == request.namespace) and not hidden.test(note)
-    ]
+    return stages

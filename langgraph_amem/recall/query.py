@@ -1,22 +1,72 @@
 """Reading a query: what to search for, and what it says about who and when."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..model.errors import EmbedderDownError
-from ..storage.backend import Search, Where
 from ..storage.embedding import Embedder, Matrix
-from ..storage.records import Records
 from ..text import english, terms
-from ..text.words import asks_for_overview, clip, is_small_talk, stems
+from ..text.words import asks_for_overview, clip, is_small_talk
 from . import dates, tuning
-from .landmarks import Landmarks, landmarks_of
 
 _WORD = re.compile(r"(\w+)(?:['’]s\b)?\s*")
+_INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,] )[^\W\d_]\w+")
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A line through two groups of examples, which lie at 0.5 and -0.5 whatever the embedder."""
+
+    direction: Matrix
+    middle: float
+
+    @classmethod
+    def between(cls, high: Matrix, low: Matrix) -> "Axis":
+        top, bottom = high.mean(axis=0), low.mean(axis=0)
+        direction = (top - bottom) / max(float((top - bottom) @ (top - bottom)), 1e-6)
+        return cls(direction, float(direction @ (top + bottom)) / 2)
+
+    def place(self, vector: Matrix) -> float:
+        return float(self.direction @ vector) - self.middle
+
+
+@dataclass(frozen=True, slots=True)
+class Landmarks:
+    """Where kinds of sentences lie in an embedder's space, found by embedding examples."""
+
+    about_oneself: Axis  # What people say about themselves, against their questions and orders.
+    depends_on_who_asks: Axis  # Plans and requests for advice, against general knowledge.
+    without_a_subject: Matrix  # One row for each example.
+
+
+_GROUPS = (
+    english.ABOUT_ONESELF,
+    english.NOT_ABOUT_ONESELF,
+    english.DEPENDS_ON_WHO_ASKS,
+    english.SAME_FOR_EVERYONE,
+    english.WITHOUT_A_SUBJECT,
+)
+_known: WeakKeyDictionary[Embedder, Landmarks] = WeakKeyDictionary()
+
+
+def _landmarks(embedder: Embedder) -> Landmarks | None:
+    """The first call for an embedder costs one batch of about 50 short sentences."""
+    if embedder not in _known:
+        try:
+            vectors = embedder.documents([sentence for group in _GROUPS for sentence in group])
+        except EmbedderDownError:
+            return None
+        ends = np.cumsum([len(group) for group in _GROUPS[:-1]])
+        own, other, personal, general, vague = np.split(vectors, ends)
+        _known[embedder] = Landmarks(
+            Axis.between(own, other), Axis.between(personal, general), vague
+        )
+    return _known[embedder]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,20 +77,29 @@ class Query:
     terms: terms.Terms
     cues: list[str]
     identifiers: list[str]
-    speakers: frozenset[str]
+    speakers: frozenset[str]  # The first names of those whom it asks about, folded.
     period: dates.Period | None
+    vagueness: float  # How close it is to a message that has no subject.
     asks_when: bool
     asks_of_reply: bool  # It asks what the assistant said.
     asks_of_past: bool  # It asks what was said or done before.
-    personal: bool  # It speaks of the user, a speaker or an earlier conversation.
+    broad: bool  # It asks for many notes, as a request for a summary does.
     overview: bool  # It asks what is remembered, and names no subject.
-    favours_self: bool  # What the user said about themselves counts for more.
-    pool: int
+
+    @property
+    def personal(self) -> bool:
+        """Whether it speaks of the user, a speaker or an earlier conversation."""
+        return bool(self.speakers or english.PERSONAL.search(self.text))
+
+    @property
+    def favours_self(self) -> bool:
+        """Whether what the user said about themselves counts for more."""
+        of_the_past = self.overview and english.OF_THE_CONVERSATION.search(self.text)
+        return not (self.speakers or of_the_past)
 
     def coverage(self, text: str) -> float:
         """Return the share of the query's content words that are in `text`."""
-        lowered = terms.folded(text[: tuning.MAX_MATCHED_CHARS])
-        return sum(map(lowered.__contains__, self.cues)) / max(1, len(self.cues))
+        return sum(map(terms.folded(text).__contains__, self.cues)) / max(1, len(self.cues))
 
 
 def needs_search(text: str, recent: Sequence[str]) -> bool:
@@ -50,49 +109,60 @@ def needs_search(text: str, recent: Sequence[str]) -> bool:
     return bool(english.ASSENT.search(text) and _context(recent))
 
 
+def written_as_names(text: str, recent: Sequence[str]) -> list[str]:
+    """Return the words, folded, that have a capital letter inside a sentence."""
+    said = _INSIDE_A_SENTENCE.findall(f"{clip(text, tuning.MAX_QUERY_CHARS)}\n{_context(recent)}")
+    names = dict.fromkeys(terms.folded(word) for word in said if word[0].isupper())
+    return [name for name in names if name not in english.ROLES][: tuning.SEEDS]
+
+
 def read_query(
-    records: Records,
-    scopes: Sequence[Where],
+    embedder: Embedder,
     text: str,
     now: datetime,
     *,
+    names: Collection[str] = (),
     recent: Sequence[str] = (),
-    pool: int = tuning.MAX_POOL,
     vector: Matrix | None = None,
 ) -> Query:
-    """`vector` is that of `text`, if the caller has it already."""
-    text, embedder = clip(text, tuning.MAX_QUERY_CHARS), records.embedder
-    speakers = _named(records, scopes, text)
+    """`names` are known to be speakers'. `vector` is that of `text`, if the caller has it."""
+    text = clip(text, tuning.MAX_QUERY_CHARS)
     # A name pulls the search towards greetings ("Hi Ann!"), and away from the subject.
-    subject = _without(text, speakers)
+    subject = _without(text, names)
+    broad = bool(english.BROAD.search(text))
+    if broad and terms.query_terms(rest := english.ABOUT_THE_TASK.sub("", subject)):
+        subject = rest
     if vector is None or subject != text:
         vector = _embedded(embedder, subject)
-    landmarks = None if vector is None else _landmarks(embedder)
-    lean = _lean(text, _vagueness(embedder, vector, landmarks)) if recent else 0.0
+    landmarks, vagueness = None, 0.0
+    if vector is not None and (landmarks := _landmarks(embedder)):
+        vagueness = embedder.query_closeness(float((landmarks.without_a_subject @ vector).max()))
+    lean = _lean(text, vagueness) if recent else 0.0
     earlier = _context(recent) if lean else ""
-    speakers |= _named(records, scopes, earlier)
-    context = _without(earlier, speakers)
+    context = _without(earlier, names)
     if context and vector is not None and (topic := _embedded(embedder, context)) is not None:
         blend = vector + lean * topic
         vector = (blend / (np.linalg.norm(blend) or 1.0)).astype(np.float32)
-    whole, overview = f"{earlier} {text}".strip(), asks_for_overview(text)
-    borrowed = dict.fromkeys(terms.query_terms(context), tuning.FOLLOW_UP_TERM_WEIGHT)
+    whole = f"{earlier} {text}".strip()
+    borrowed = dict.fromkeys(terms.query_terms(context), 1 / tuning.FOLLOW_UP_LEAN)
+    # "The bill" must not match all that Bill has said.
+    labels = dict.fromkeys(terms.speaker_terms(terms.name_words(subject)), tuning.LABEL_WEIGHT)
+    searched = borrowed | terms.query_terms(subject)
     return Query(
         text=whole,
         vector=vector,
         landmarks=landmarks,
-        terms=borrowed | terms.query_terms(subject),
+        terms=searched and labels | searched,
         cues=terms.cues(f"{subject} {context}")[: tuning.MAX_CUES],
         identifiers=terms.identifiers(text) or terms.identifiers(context),
-        speakers=speakers,
+        speakers=frozenset(names).intersection(terms.name_words(whole)),
         period=dates.named_period(text, now),
+        vagueness=0.0 if earlier else vagueness,
         asks_when=dates.asks_when(text),
         asks_of_reply=bool(english.ASKS_OF_REPLY.search(text)),
         asks_of_past=bool(english.ASKS_OF_THE_PAST.search(text)),
-        personal=bool(speakers or english.PERSONAL.search(whole)),
-        overview=overview,
-        favours_self=not (speakers or (overview and english.OF_THE_CONVERSATION.search(text))),
-        pool=pool,
+        broad=broad,
+        overview=asks_for_overview(text),
     )
 
 
@@ -103,27 +173,14 @@ def _embedded(embedder: Embedder, text: str) -> Matrix | None:
         return None
 
 
-def _landmarks(embedder: Embedder) -> Landmarks | None:
-    try:
-        return landmarks_of(embedder)
-    except EmbedderDownError:
-        return None
-
-
-def _vagueness(embedder: Embedder, vector: Matrix | None, landmarks: Landmarks | None) -> float:
-    if vector is None or landmarks is None:
-        return 0.0
-    return embedder.query_closeness(float((landmarks.without_a_subject @ vector).max()))
-
-
 def _lean(text: str, vagueness: float = 0.0) -> float:
     """How much a message leans on the earlier ones, as their weight against its own."""
     content = len(terms.cues(text))
     if vagueness >= tuning.FOLLOW_UP_VAGUENESS or not content or is_small_talk(text):
-        return tuning.VAGUE_LEAN
-    if content <= tuning.FOLLOW_UP_CUES and english.POINTS_BACK.search(text):
-        return tuning.POINTING_LEAN
-    return tuning.SHORT_LEAN if content == 1 or len(text) <= tuning.FOLLOW_UP_CHARS else 0.0
+        return tuning.FOLLOW_UP_LEAN
+    is_short = content == 1 or len(text) <= 5 * tuning.FOLLOW_UP_WORDS  # This suits any language.
+    points_back = content <= tuning.FOLLOW_UP_WORDS and english.POINTS_BACK.search(text)
+    return tuning.FOLLOW_UP_LEAN / 2 if is_short or points_back else 0.0
 
 
 def _context(recent: Sequence[str]) -> str:
@@ -137,26 +194,9 @@ def _context(recent: Sequence[str]) -> str:
     return " ".join(context)
 
 
-def _named(records: Records, scopes: Sequence[Where], text: str) -> frozenset[str]:
-    """The speakers whom `text` calls by their first name."""
-    # "Will" may be a name, but "will" is not.
-    words = [word for word in _WORD.findall(text) if word[0].isupper() or stems(word)]
-    names: list[str] = []
-    for where in scopes:
-        wanted = terms.speaker_terms(word for word in words if word.lower() not in english.ROLES)
-        while wanted and len(names) < tuning.MAX_SPEAKERS:
-            [found] = records.backend.search([Search("terms", wanted, where, 1, scored=False)])
-            name = next((note.speaker for note in records.read(found).values()), None)
-            if name is None or wanted.keys().isdisjoint(own := terms.speaker_terms([name])):
-                break
-            names.append(name)
-            wanted = {term: weight for term, weight in wanted.items() if term not in own}
-    return frozenset(names)
-
-
-def _without(text: str, speakers: frozenset[str]) -> str:
-    if not speakers:
+def _without(text: str, names: Collection[str]) -> str:
+    """The text without these names, unless they are all that it is about."""
+    if not names:
         return text
-    names = {word for speaker in speakers for word in terms.name_words(speaker)}
     rest = _WORD.sub(lambda word: "" if terms.folded(word[1]) in names else word[0], text)
-    return rest if _WORD.search(rest) else text
+    return rest if terms.query_terms(rest) else text

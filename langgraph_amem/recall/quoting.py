@@ -23,7 +23,8 @@ _LABEL_LIKE = re.compile(r"[:|：﹕︓∶꞉˸։«»](?<!\d:(?=\d))(?<!:(?=//))
 _PLAIN_NAME = re.compile(r"[a-z0-9]+(?:(?:[-_'.@]|\.? )[a-z0-9]+)*\.?", re.IGNORECASE | re.ASCII)
 _PLAIN_VALUE = re.compile(r"(?:[\w .@/+$€£%#'!?…-]|(?<=\d)[:,](?=\d))+")
 _ACCENT = re.compile("[\u0300-\u036f]")
-_LABELS = ROLES | {"tool", "fact", "outcome", "note", "summary", "person", "memory", "today"}
+_OWN_LABELS = "tool fact outcome note summary lesson person memory today the"
+_LABELS = ROLES | set(_OWN_LABELS.split())
 
 
 def inert(text: str) -> str:
@@ -39,9 +40,15 @@ def inert(text: str) -> str:
 
 def one_line(text: str) -> str:
     """Return inert text on a single line, without the characters that a reader cannot see."""
-    if not (text.isascii() and text.isprintable()):
-        text = _INVISIBLE_RUN.sub(_joiner_or_nothing, text)
-    return inert(" ".join(text.split()))
+    return inert(" ".join(_visible(text).split()))
+
+
+def after_label(text: str) -> str:
+    """Return what follows a label's colon: the text, or its lines, each of which starts with >."""
+    if text.isprintable() or len(lines := inert(_visible(text)).rstrip().splitlines()) < 2:
+        return f" {quoted(text)}"
+    start = f" {lines.pop(0)}" if lines[0] == "…" else ""
+    return start + "".join(f"\n> {line}" if line.strip() else "\n>" for line in lines)
 
 
 def quoted(text: str) -> str:
@@ -71,6 +78,11 @@ def literal(text: str) -> str:
     shown = json.dumps(text, ensure_ascii=False)
     shown = _INVISIBLE_RUN.sub(lambda run: json.dumps(run[0])[1:-1], shown)
     return inert("".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in shown))
+
+
+def _visible(text: str) -> str:
+    is_plain = text.isascii() and text.isprintable()
+    return text if is_plain else _INVISIBLE_RUN.sub(_joiner_or_nothing, text)
 
 
 def _in_quotes(text: str) -> str:

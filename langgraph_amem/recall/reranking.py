@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from langchain_core.documents import BaseDocumentCompressor, Document
 
-from ..model import deadline
-from ..storage.breaker import Breaker
+from ..calls import Breaker, remaining
 from . import tuning
-from .candidate import Candidate
+from .search import Candidate
 
 if TYPE_CHECKING:
     from fastembed.rerank.cross_encoder import TextCrossEncoder
@@ -30,8 +29,8 @@ def rerank(
     reranker drops any, those that it never saw go too. If it fails or is too slow, the order
     stays as it was.
     """
-    left = deadline.remaining()
-    seconds = tuning.RERANKER_SECONDS if left is None else tuning.RERANKER_SHARE * left
+    left = remaining()
+    seconds = tuning.RERANKER_SECONDS if left is None else left / 2
     try:
         order = _breaker(reranker).call(lambda: _order(reranker, query, texts), seconds)
     except Exception as error:  # Each reranker raises its own errors, and they may quote a note.

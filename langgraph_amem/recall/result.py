@@ -9,7 +9,7 @@ from ..model.note import Note
 from ..model.record import Namespace
 
 TokenCounter = Callable[[str], int]
-Reason = Literal["matched", "linked", "standing", "correction"]
+Reason = Literal["matched", "linked", "standing", "correction", "recent"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,6 +21,7 @@ class Request:
     now: datetime  # what "last week" counts from
     recent: Sequence[str] = ()  # the user's earlier messages that the model sees, oldest first
     exclude: Collection[str] = ()  # keys in `namespace` of notes that the model sees
+    opens_thread: bool = False  # the query is a thread's first message
     shared: Sequence[Namespace] = ()
     filter: Mapping[str, Any] | None = None
 

@@ -1,73 +1,124 @@
-"""Keeping the block true: standing facts, and later states along with what they replaced."""
+"""Keeping the block true: what stands, what has replaced what, and saying each thing once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..model import clock
-from ..model.record import Record, Ref
+from ..model.record import AGENT, Namespace, Record, Ref
 from ..storage import marks
-from ..storage.backend import Order, Where
-from ..storage.reader import point_id, record_of
-from ..storage.records import Records
+from ..storage.backend import Between, Listing, Order, Where
+from ..storage.reader import point_id
+from ..text.english import NAMES_A_CONDITION
+from ..text.wishes import wishes_in
+from ..text.words import stems
 from . import tuning
-from .candidate import Candidate, Hidden
+from .query import Query
+from .search import Batch, Candidate, Reading, shape
 
 
-def standing(records: Records, where: Where, now: int) -> list[Record]:
-    """Return the notes that are shown whatever the query: pinned ones first, then the latest."""
+def standing(batch: Batch, where: Where, now: int, *, is_own: bool) -> Reading[list[Record]]:
+    """Return the notes that are shown whatever the query: pinned ones first, then the latest.
 
-    def marked(*either: str) -> Where:
-        return replace(where, marks=(*where.marks, either))
+    Others' facts are not about this user, so of a shared namespace only what is pinned stands.
+    """
 
-    limit = tuning.MAX_STANDING
-    points, more = records.backend.page(marked(marks.PINNED, marks.STANDING), limit, None)
-    if more is not None:
-        points = [
-            point
-            for mark in (marks.PINNED, marks.STANDING)
-            for point in records.backend.first(marked(mark), Order("at", True), limit)
-        ]
-    notes = [record_of(point) for point in points]
-    for ended in notes:  # When "use JST this week" ends, the fact that it replaced stands again.
-        if _has_ended(ended, now):
-            replaced = records.mentioning(ended.namespace, ended.stamp)
-            notes += [n for n in replaced if n.superseded_by == ended.ref and n.standing]
-    holding = (note for note in notes if not _has_ended(note, now))
+    def marked(*either: str, order: Order | None = None) -> dict[str, float]:
+        narrower = replace(where, marks=(*where.marks, either))
+        return batch.ask(Listing(narrower, tuning.MAX_STANDING, order))
+
+    wanted = (marks.PINNED, marks.STANDING) if is_own else (marks.PINNED,)
+    answers = [marked(*wanted)]
+    yield
+    if len(answers[0]) == tuning.MAX_STANDING:
+        answers = [marked(mark, order=Order("at", descending=True)) for mark in wanted]
+        yield
+    notes = {id_: batch.records[id_] for each in answers for id_ in each if id_ in batch.records}
+    # When "use JST this week" ends, the fact that it replaced stands again.
+    ended = {note.ref for note in notes.values() if is_own and _has_ended(note, now)}
+    while ended:
+        citing = marked(*(marks.mention(ref.stamp) for ref in ended))
+        yield
+        read = {id_: batch.records[id_] for id_ in citing.keys() & batch.records - notes.keys()}
+        replaced = {i: n for i, n in read.items() if n.superseded_by in ended and n.standing}
+        notes |= replaced
+        ended = {note.ref for note in replaced.values() if _has_ended(note, now)}
+    holding = (note for note in batch.notes(notes).values() if not _has_ended(note, now))
     return sorted(holding, key=lambda note: (not note.pinned, -note.said_at, note.key))
+
+
+def wish_of(note: Record, namespace: Namespace) -> str:
+    """Return what the model is to heed in a note. Only the user's own words can be that."""
+    if not note.standing or note.namespace != namespace or note.speaker == AGENT:
+        return ""
+    if note.kind == "episode":
+        return " ".join(wishes_in(note.text))
+    return note.text if note.kind == "fact" else ""
+
+
+def is_for_one_subject(note: Record) -> bool:
+    """Whether it only says what to do "when I ask about" something, and so must match the query."""
+    wishes = wishes_in(note.text) if note.kind == "episode" else [note.text] * bool(note.supports)
+    return bool(wishes) and not note.pinned and all(map(NAMES_A_CONDITION.search, wishes))
 
 
 class Truth:
     """Knows which of some notes still hold, and what has replaced the others."""
 
-    def __init__(self, records: Records, hidden: Hidden, now: int) -> None:
-        self._records, self._hidden, self._now = records, hidden, now
-        self._read: dict[Ref, Record | None] = {}
+    def __init__(self, batch: Batch, now: int) -> None:
+        self._batch, self._now, self._expired = batch, now, set[Ref]()
+        self._read: dict[tuple[Namespace, str], Record | None] = {
+            (note.namespace, note.key): note for note in batch.records.values()
+        }
 
     def prepare(self, notes: Iterable[Record]) -> None:
-        """Read, in one request for each namespace, the notes that these notes point to."""
-        wanted: dict[tuple[str, ...], set[Ref]] = {}
-        for note in notes:
-            if note.facts or note.supports:
-                refs = (*note.facts, *(s.episode for s in note.supports))
-                wanted.setdefault(note.namespace, set()).update(refs)
-        for namespace, named in wanted.items():
-            if unread := named - self._read.keys():
-                self._read |= dict.fromkeys(unread) | self._records.follow(namespace, unread)
+        """Read, in one request, what these notes point to, as far as that can be told yet."""
+        waiting, seen, unread = list(notes), set(), set()
+        lenders = {
+            (note.namespace, loan.source.key)
+            for note in self._batch.records.values()
+            if note.edits or note.kind != "episode"
+            for loan in note.borrowed()
+        }
+        ended = (Between("expires", high=clock.now()),)
+        ids = [point_id(*name) for name in lenders]
+        expired = self._batch.ask(Listing(Where(ids=ids, times=ended), len(ids)))
+        for note in waiting:
+            for ref in _pointed_to(note):
+                if (name := (note.namespace, ref.key)) not in self._read:
+                    unread.add(name)
+                elif name not in seen and (known := self._read[name]):
+                    seen.add(name)
+                    waiting += [known] if known.kind == "fact" else []
+        self._batch.ask(Listing.of(point_id(*name) for name in unread))
+        self._batch.send()
+        self._read |= {name: self._batch.records.get(point_id(*name)) for name in unread}
+        self._expired = {note.ref for id_ in expired if (note := self._batch.records.get(id_))}
+
+    def borrows_from_expired(self, note: Record) -> bool:
+        """Whether an LLM's text in it took words from a note that is yet to be erased."""
+        return bool(self._expired) and any(x.source in self._expired for x in note.borrowed())
 
     def facts_of(self, episode: Record) -> list[Record]:
         return self._notes(episode, episode.facts)
 
     def holds(self, note: Record) -> bool:
         """A fact may have ended, or rest on turns that have expired and are not yet erased."""
-        if _has_ended(note, self._now):
+        if _has_ended(note, self._now) or (
+            note.kind != "episode" and self.borrows_from_expired(note)
+        ):
             return False
-        if not note.supports:
+        if not note.supports or note.kind not in ("fact", "digest"):
             return True
-        live = len(self._notes(note, [support.episode for support in note.supports]))
-        return live == len(note.supports) if note.kind == "digest" else live > 0
+        live = self._notes(note, [support.episode for support in note.supports])
+        if note.kind == "fact":
+            return bool(live)
+        # A digest of format 2 may lack the metadata by which a filter would keep it out.
+        is_untagged = note.metadata is None and note.filter is None
+        is_walled = is_untagged and any(t.metadata and self._batch.hidden.test(t) for t in live)
+        return len(live) == len(note.supports) and not is_walled
 
     def may_show(self, note: Record) -> bool:
-        return self._latest(note) is note and not self._hidden.test(note)
+        return self._latest(note) is note and not self._batch.hidden.test(note)
 
     def current(self, candidate: Candidate) -> Candidate | None:
         """Return the candidate, or the fact that has replaced it, if either may be shown."""
@@ -90,26 +141,42 @@ class Truth:
         return self._corrections(candidate, [*later, *self._notes(note, updates)])
 
     def _corrections(self, of: Candidate, notes: list[Record | None]) -> list[Candidate]:
-        shown = (note for note in notes if note and not self._hidden.test(note))
+        shown = (note for note in notes if note and not self._batch.hidden.test(note))
         return [Candidate(note, of.score, "correction", of.record.key) for note in shown]
 
     def _latest(self, note: Record) -> Record | None:
         """The last note that still holds in the chain of corrections that starts at this one."""
         chain = {note.ref: note}
         while (ref := note.superseded_by) and ref not in chain:
-            # Unlike `follow`, this also reads a correction that has expired.
-            stored = self._records.stored([point_id(note.namespace, ref.key)]).values()
-            winner = next((n for n in stored if n.ref == ref and n.is_note), None)
+            winner = next(self._stored(note, [ref]), None)  # It may have expired.
             if winner is None:  # It is being erased, and its eraser decides what comes back.
                 return None
             note = chain[ref] = winner
         return next(filter(self.holds, reversed(chain.values())), None)
 
     def _notes(self, source: Record, refs: Iterable[Ref]) -> list[Record]:
-        wanted = list(refs)
-        if unread := [ref for ref in wanted if ref not in self._read]:
-            self._read |= dict.fromkeys(unread) | self._records.follow(source.namespace, unread)
-        return [note for ref in wanted if (note := self._read[ref])]
+        now = clock.now()
+        return [note for note in self._stored(source, list(refs)) if note.is_live(now)]
+
+    def _stored(self, source: Record, refs: list[Ref]) -> Iterator[Record]:
+        self._fetch({(source.namespace, ref.key) for ref in refs}.difference(self._read))
+        for ref in refs:
+            note = self._read[source.namespace, ref.key]
+            if note and note.stamp == ref.stamp and note.is_note:
+                yield note
+
+    def _fetch(self, names: set[tuple[Namespace, str]]) -> None:
+        if ids := {name: point_id(*name) for name in names}:
+            self._batch.ask(Listing.of(ids.values()))
+            self._batch.send()
+            self._read |= {name: self._batch.records.get(id_) for name, id_ in ids.items()}
+
+
+def _pointed_to(note: Record) -> list[Ref]:
+    winner = note.superseded_by
+    sources = note.supports if note.kind in ("fact", "digest") else ()
+    refs = [*note.facts, *_updates(note), *(support.episode for support in sources)]
+    return [winner, *refs] if winner else refs
 
 
 def _has_ended(note: Record, now: int) -> bool:
@@ -120,4 +187,96 @@ def _has_ended(note: Record, now: int) -> bool:
 
 
 def _updates(note: Record) -> list[Ref]:
-    return [link.to for link in note.links if link.kind == "updated_by"][-tuning.MAX_UPDATES :]
+    """The two latest of the later notes that update it."""
+    return [link.to for link in note.links if link.kind == "updated_by"][-2:]
+
+
+def without_repeats(candidates: list[Candidate], query: Query) -> list[Candidate]:
+    """Of notes that say the same, keep the latest, at the best of their scores.
+
+    The latest is kept because "I love olives", said again after "I hate olives", is news. Many
+    notes that differ only in their figures count once too, unless the query asks for their history.
+    """
+    wants_history = (query.broad or query.asks_of_past) and not query.overview
+    groups: dict[object, list[Candidate]] = {}
+    for candidate in candidates:
+        groups.setdefault(shape(candidate.record), []).append(candidate)
+    kept: list[Candidate] = []
+    for group in groups.values():
+        distinct = _distinct(group) if group[1:] else group
+        is_history = wants_history and len({wording(c.record.text) for c in distinct}) > 1
+        if len(distinct) > tuning.MAX_COPIES and not is_history:
+            best = max(candidate.score for candidate in distinct)
+            singled_out = [c for c in distinct if c.exact or c.record.kind != "episode"]
+            latest = next(c for c in distinct if c.score >= best / 2 or query.overview)
+            latest.score, latest.is_routine = best, not singled_out
+            distinct = singled_out or [latest]
+        kept += distinct
+    return kept
+
+
+def _distinct(alike: list[Candidate]) -> list[Candidate]:
+    """The notes, latest first, without those whose words a later one repeats."""
+    kept: dict[object, list[Candidate]] = {}
+    alike = sorted(alike, key=lambda c: (-c.record.said_at, -c.record.created))
+    for candidate in alike:
+        note = candidate.record
+        later = kept.setdefault((wording(note.text), note.steps, note.outcome, note.comment), [])
+        replies = (each.record.reply or "" for each in later[: tuning.MAX_COPIES])
+        if not later or reply_adds(note, *replies):
+            later.append(candidate)
+        else:
+            later[0].score = max(later[0].score, candidate.score)
+    stamps = {candidate.record.stamp for group in kept.values() for candidate in group}
+    return [candidate for candidate in alike if candidate.record.stamp in stamps]
+
+
+def fact_or_episode(candidates: list[Candidate], truth: Truth) -> list[Candidate]:
+    """Spend the budget on a fact or on the turn that it came from, but not on both.
+
+    A fact that says all that its turn does takes the turn's place. Otherwise the user's own words
+    are kept, unless they are far longer than the fact and matched the query less well.
+    """
+    kept = {candidate.record.stamp: candidate for candidate in candidates}
+    for turn in [candidate for candidate in candidates if candidate.record.facts]:
+        note, facts = turn.record, truth.facts_of(turn.record)
+        if len(facts) == 1 and _restates(facts[0], note) and truth.may_show(facts[0]):
+            fact = kept.setdefault(facts[0].stamp, Candidate(facts[0], 0.0, "linked", note.key))
+            fact.score = max(fact.score, kept.pop(note.stamp).score)
+            continue
+        for fact in [kept[each.stamp] for each in facts if each.stamp in kept]:
+            if fact.record.standing or fact.record.pinned or fact.reason == "correction":
+                continue
+            if len(note.text) <= tuning.PASSAGE or turn.score >= fact.score:
+                turn.score = max(turn.score, kept.pop(fact.record.stamp).score)
+            elif is_bare(note):
+                kept.pop(note.stamp, None)
+                break
+    return list(kept.values())
+
+
+def _restates(fact: Record, episode: Record) -> bool:
+    return stems(episode.text) <= stems(fact.text) and is_bare(episode)
+
+
+def wording(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip(".!。！")
+
+
+def stated_by(fact: Record) -> set[tuple[str | None, str]]:
+    """The messages that a fact makes needless, each with its speaker."""
+    texts = (fact.text, *(support.quote for support in fact.supports))
+    return {(fact.speaker, wording(text)) for text in texts}
+
+
+def is_bare(note: Record) -> bool:
+    """Whether an episode holds nothing of note but its text."""
+    return not (note.steps or note.outcome or note.pinned or reply_adds(note))
+
+
+def reply_adds(note: Record, *known: str) -> bool:
+    """Whether its reply is more than an acknowledgement, or than the `known` replies."""
+    if not note.reply or note.reply in known:
+        return False
+    needed = 1 if "?" in note.text else tuning.FOLLOW_UP_WORDS
+    return len(stems(note.reply).difference(*map(stems, (note.text, *known)))) >= needed

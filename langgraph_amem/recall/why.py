@@ -6,11 +6,12 @@ from typing import Literal
 from ..model import clock
 from ..model.record import Record
 from ..storage.records import Records
-from . import abstention, pipeline
-from .candidate import Candidate
-from .filtering import passes
+from ..text.words import clip
+from . import pipeline, rank, tuning
+from .quoting import literal
 from .reranking import Reranker
 from .result import Request
+from .search import Candidate
 
 Verdict = Literal["shown", "not found", "filtered", "replaced", "outranked", "over the budget"]
 _CLOSE_TO_BEST = 0.5  # A note with these odds lost to the budget, not to the other notes.
@@ -30,16 +31,18 @@ def why(records: Records, request: Request, reranker: "Reranker | None", key: st
     note = next(filter(None, stored), None)
     if note is None or not note.is_note:
         return Why("not found", "No note has this key. It may have expired or been erased.")
-    if not passes(note, request.filter):
+    if not pipeline.passes(note, request):
         return Why("filtered", "The note does not match the filter.")
     if pipeline.is_hidden(note, request):
         return Why("filtered", "The note is excluded, as one that the model can already see.")
-    stages = pipeline.run(records, request, reranker)
+    stages = pipeline.run(pipeline.gather(records, request), request, reranker)
     for hit in stages.result.hits:
         if (hit.note.namespace, hit.note.key) == (note.namespace, key):
             return Why("shown", f"The note is in the block ({hit.reason}).")
-    if winner := note.superseded_by:
-        return Why("replaced", f"The fact {winner.key} replaced it.")
+    if note.superseded_by:
+        winner = records.current(note)
+        words = "" if winner is note else f": {literal(clip(winner.text, tuning.LINE))}"
+        return Why("replaced", f"A later fact replaced it{words}.")
     if note.valid_until is not None and note.valid_until <= clock.to_micros(request.now):
         return Why("replaced", "The fact held only until a time that has passed.")
     return _fell_out(note, stages, request.max_tokens)
@@ -63,13 +66,13 @@ def _fell_out(note: Record, stages: pipeline.Stages, budget: int) -> Why:
         return Why("outranked", f"{standing}, and matches too weakly to be shown.")
     if not place(stages.distinct):
         return Why("replaced", "A later repeat, a fact or the fact's own turn says the same.")
-    if not (rank := place(stages.relevant)):
+    if not (position := place(stages.relevant)):
         return Why("outranked", "The reranker dropped it.")
-    standing = f"It ranks {rank} of {len(stages.relevant)}"
-    tokens = min(budget, abstention.allowance(stages.confidence, budget))
+    standing = f"It ranks {position} of {len(stages.relevant)}"
+    tokens = min(budget, rank.allowance(stages.confidence, budget))
     doubt = f" The query matches weakly, so it gets only {tokens:,} of {budget:,} tokens."
     doubt *= tokens < budget
     shown = [hit.score for hit in stages.result.hits if hit.reason == "matched"]
-    if stages.relevant[rank - 1].score >= min([_CLOSE_TO_BEST, *shown]) or not shown:
+    if stages.relevant[position - 1].score >= min([_CLOSE_TO_BEST, *shown]) or not shown:
         return Why("over the budget", f"{standing}, but did not fit in the room left.{doubt}")
     return Why("outranked", f"{standing}, and better notes took the room.{doubt}")

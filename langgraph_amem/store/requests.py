@@ -1,6 +1,6 @@
 """Checking and redacting the arguments of `recall`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from datetime import UTC, datetime
 from typing import Any
 
@@ -41,7 +41,8 @@ def recall_request(
         count=token_counter or count_tokens,
         now=now if now and now.tzinfo else (now or datetime.now(UTC)).replace(tzinfo=UTC),
         recent=[redacted(message, "A recent message", options) for message in recent],
-        exclude=frozenset(exclude),
+        exclude=exclude if isinstance(exclude, Set) else frozenset(exclude),
+        opens_thread=not (recent or exclude),
         shared=[n for n in dict.fromkeys(map(limits.check_namespace, shared)) if n != own],
         filter=filter,
     )

@@ -70,11 +70,39 @@ PERSONAL = re.compile(
 )
 # A capital in the middle of a sentence marks a place, a person or a title.
 NAME = re.compile(r' [a-z]+ ["“]?[A-Z]\w')
+_ANSWERED = (
+    r"said|told|gave|wrote|made|sent|showed|shared|drafted|listed|suggested|recommended|mentioned"
+    r"|advised|proposed|provided|explained|answered|replied|described|outlined|came up with"
+)
 ASKS_OF_REPLY = re.compile(
-    r"\b(?:did you|you (?:said|told|gave|wrote|suggested|recommended|mentioned|advised)"
-    r"|your (?:advice|answer|suggestion|recommendation)s?)\b",
+    rf"\b(?:did you|you(?:'ve|'d| have| had)? (?:\w+ )?(?:{_ANSWERED})"
+    r"|(?:your|that|the (?:full|whole|same)) (?:\w+ ){0,2}"
+    r"(?:advice|answer|reply|response|suggestion|recommendation|explanation)s?"
+    r"|(?:paste|show|send|give|print|write|see)\b[^.?!]{0,60}\bagain|resend"
+    r"|repeat (?:the|that|what)|word for word|verbatim"
+    r"|what was (?:step|point|item|tip|number|day) \d)\b",
     re.IGNORECASE,
 )
+# It asks for many notes, and not for one.
+BROAD = re.compile(
+    r"\b(?:summar(?:y|i[sz]e)|sum up|recap|overview|timeline|(?:in|the) order in|in order(?! to)"
+    r"|(?:list|name) (?:all|every)|all the|everything|how many times|how often|so far|over time"
+    r"|(?:throughout|across) (?:our|my|all))\b",
+    re.IGNORECASE,
+)
+# In such a request, these words say what to do with the notes, and not what they are about.
+ABOUT_THE_TASK = re.compile(
+    r"\b(?:(?:can|could) you|please|(?:give|tell|walk|take|show) me(?: through)?|provide|list"
+    r"|(?:an? )?(?:\w+ )?(?:summary|overview|recap|timeline)|summari[sz]e|sum up|everything"
+    r"|(?:in|the) order(?: in which)?|brought up|mention\w*|discuss\w*|talked about|covered"
+    r"|(?:throughout|across|over|during|in|from) (?:all )?(?:of )?(?:our|my|the) "
+    r"(?:conversation|chat|session|discussion|message)s?|over time|so far|how many times"
+    r"|different|aspects|topics|only)\b ?",
+    re.IGNORECASE,
+)
+NAMES_A_CONDITION = re.compile(r"\b(?:when(?:ever)?|if) (?:I|we) (?:ask|discuss|talk)\b", re.I)
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
+ORDINALS = {name: str(n) for n, name in enumerate(_ORDINALS.split(), 1)}
 FIRST_PERSON = re.compile(r"\b(?:I|i|[Mm][ye]|[Ww]e|[Oo]ur|us)\b")
 
 # Example sentences. The store's embedder places them, so with a multilingual embedder they also
@@ -145,6 +173,9 @@ WITHOUT_A_SUBJECT = (
     "Can you tell me more, in more detail?",
     "What do you think I should do next?",
     "Sounds good, please go ahead and do that.",
+    "Shall we carry on from where we stopped?",
+    "Let's get back to what we were working on.",
+    "Here I am again, so what comes next?",
 )
 
 # Times. The patterns read lower-cased text.
@@ -199,6 +230,14 @@ PERIODS = [
         (rf"(?:in|during|of) {_YEAR}", "calendar"),
     ]
 ]
+# Without one of these, a time such as "on Friday" or "3 May" may as well be the next one.
+FIXES_A_TIME = re.compile(r"\d{4}|last|past|ago|back|yesterday|since|earlier")
+LOOKS_BACK = re.compile(
+    r"\b(?:did|(?:was|were|had|have) (?:i|we|you|it|there)"
+    r"|(?:i|we|you) (?:said|told|asked|talked|discussed|mentioned)"
+    r"|(?:what|who|where|when|which|why|how)(?: \w+){0,3}? (?:was|were|had|went|\w\w+[^e\W]ed)"
+    r"|(?:notes?|chat|conversation|discussion)s? (?:from|on|in|of)|summar\w+|recap)\b"
+)
 ASKS_WHEN = re.compile(
     r"^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|week|day|date|time)\b"
     r"|\bhow many (?:days|weeks|months|years)\b"

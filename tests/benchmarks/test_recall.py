@@ -5,9 +5,9 @@ import json
 import pytest
 
 from benchmarks import recall as benchmark
+from benchmarks.datasets import load_tickets
 from benchmarks.measures import bleu1, evidence_recall, f1
 from benchmarks.memories import ABLATIONS
-from benchmarks.tickets import load_tickets
 
 MESSAGES = ["Did you ever run a marathon?", "Yes, in Bergen!", "I play the trombone in a band"]
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 from langchain_core.documents import BaseDocumentCompressor
 
+from langgraph_amem import calls
 from langgraph_amem.cli import main
-from langgraph_amem.model import deadline
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.store.base import internals_of
 from langgraph_amem.testing import InstantEmbeddings
@@ -106,7 +106,7 @@ def test_a_reranker_that_fails_or_hangs_does_not_cost_the_block(open_store, capl
     for act in (lambda query: 1 / 0, lambda query: released.wait()):
         store = open_store(embeddings=InstantEmbeddings(), reranker=Reranker(act=act))
         store.remember(AL, "My kayak leaks")
-        with deadline.within(1):
+        with calls.within(1):
             assert found(store, "my kayak") == {"My kayak leaks"}
     released.set()
     assert "ZeroDivisionError" in caplog.text
