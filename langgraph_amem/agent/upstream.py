@@ -34,11 +34,7 @@ class Graph:
     config: RunnableConfig  # The node's.
     input: object  # What the graph was invoked with.
     owners: list[object]  # The objects whose methods are its nodes.
-
-    @property
-    def was_sent(self) -> bool:
-        """Whether the node was given an input of its own, as by `Send`, and not the state."""
-        return "__pregel_push" in self.config.get("metadata", {}).get("langgraph_path", ())
+    was_sent: bool  # Whether the node got an input of its own, as by `Send`, and not the state.
 
     def read(self, name: str) -> Any:
         """Read a key of the state, even one that the node is not given, or return None."""
@@ -50,12 +46,13 @@ class Graph:
 
 def graphs_around(config: RunnableConfig) -> list[Graph]:
     """Return the current node's graph, and then each graph that it runs inside."""
-    call = config.get("configurable", {}).get("__pregel_call")
+    call: Any = config.get("configurable", {}).get("__pregel_call")
     loop = getattr(getattr(call, "keywords", {}).get("schedule_task"), "__self__", None)
     if loop is None:
-        return [Graph(config, None, [])]
+        return [Graph(config, None, [], was_sent=False)]
     functions = (getattr(node.bound, "func", None) for node in loop.nodes.values())
-    graph = Graph(config, loop.input, [getattr(each, "__self__", None) for each in functions])
+    owners, task = [getattr(each, "__self__", None) for each in functions], call.args[0]()
+    graph = Graph(config, loop.input, owners, was_sent="__pregel_push" in getattr(task, "path", ()))
     return [graph, *graphs_around(loop.config)] if loop.is_nested else [graph]
 
 

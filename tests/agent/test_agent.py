@@ -19,10 +19,18 @@ from langgraph_sdk.auth.types import StudioUser
 from langgraph_amem import AMemStore, BackendError, Step, StoreFormatError, user_namespace
 from langgraph_amem.agent.identity import find_user
 from langgraph_amem.recall.tokens import count_tokens
-from langgraph_amem.testing import ScriptedChatModel
+from langgraph_amem.store import turns
+from langgraph_amem.testing import InstantEmbeddings, ScriptedChatModel
 from tests.support.agents import AL, BUILDERS, approve, lookup, run_as, say
 from tests.support.evolvers import evolver
 from tests.support.fakes import calling, chat
+
+pytest_plugins = ["tests.support.quick"]
+
+
+@pytest.fixture
+def store(quick_store):
+    return quick_store
 
 
 @pytest.fixture(params=BUILDERS)
@@ -47,8 +55,8 @@ RUNNERS = {
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-def test_a_new_thread_is_given_the_last_turn(store, build, runner):
-    model = chat("Welcome to Norway.")
+def test_a_new_thread_is_given_the_last_turn(open_store, build, runner):
+    store, model = open_store(), chat("Welcome to Norway.")
     agent = build(model, store)
     for thread, text in enumerate(["I moved to Oslo", "Which city did I move to?"]):
         RUNNERS[runner](agent, {"messages": [("user", text)]}, **run_as(thread))
@@ -151,7 +159,8 @@ def test_trimming_never_cuts_the_current_turn(store, build):
     assert [m.type for m in model.prompts[-1] if m.type != "system"] == ["human", "ai", "tool"]
 
 
-def test_the_block_keeps_to_max_tokens(store, build):
+def test_the_block_keeps_to_max_tokens(open_store, build):
+    store = open_store()
     for n in range(30):
         store.remember(AL, f"Order {n} was a set of walnut shelves")
     recalls = []
@@ -351,7 +360,10 @@ def test_where_the_user_comes_from():
         assert find_user(runtime, config, resolver) == user_namespace(user)
 
 
-def test_a_failing_backend_does_not_fail_the_turn(store, build, monkeypatch, caplog):
+def test_a_failing_backend_does_not_fail_the_turn(open_store, build, monkeypatch, caplog):
+    store = open_store(embeddings=InstantEmbeddings())
+    monkeypatch.setattr(turns, "OUTBOX_CLOSE_SECONDS", 0.05)
+
     def fail(*arguments, **keywords):
         raise BackendError("unreachable")
 
@@ -365,7 +377,8 @@ def test_a_failing_backend_does_not_fail_the_turn(store, build, monkeypatch, cap
         say(build(chat(), store, raise_errors=True), "Where is order A-1?")
 
 
-def test_a_store_that_closes_in_the_middle_of_a_turn_does_not_fail_it(store, build):
+def test_a_store_that_closes_in_the_middle_of_a_turn_does_not_fail_it(open_store, build):
+    store = open_store(embeddings=InstantEmbeddings())
     store.remember(AL, "My last order was A-1")
 
     @tool

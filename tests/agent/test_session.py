@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from langgraph.types import Command
 from langgraph_sdk import Auth
 
 from langgraph_amem import Scope, guard_store, memory_tools, user_namespace
+from langgraph_amem.store import turns as store_turns
 from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import (
     AL,
@@ -20,11 +22,15 @@ from tests.support.agents import (
     USER,
     another_process,
     approve,
+    lookup,
     run_as,
+    say,
     signed,
     turns,
 )
 from tests.support.fakes import calling, chat
+from tests.support.servers import CountingClient
+from tests.support.workload import wait_until
 
 pytest_plugins = ["tests.support.quick"]
 BO, BOARD, TEAM = user_namespace("bo"), ("board",), ("team",)
@@ -268,3 +274,39 @@ def test_guard_store_keeps_to_the_namespace_that_a_function_gives(is_async):
     assert allowed("search", ("tenants",)) == allowed("put", own) == own
     assert allowed("get", BO) is allowed("delete", ("tenants", "acme")) is None
     assert allowed("list_namespaces", None, org="*") is None  # It would match every tenant.
+
+
+@pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
+@pytest.mark.parametrize("thread", [1, 2], ids=["later message", "first message"])
+def test_a_turn_waits_for_five_round_trips(open_store, way, thread, monkeypatch):
+    client, place_of, model = CountingClient(), store_turns.place_of, chat()
+    store = open_store(client=client, embeddings=InstantEmbeddings(), worker=False)
+    store.remember(AL, "The door code is 7777")
+    agent = BUILDERS[way](model, store, timeout=None, raise_errors=True)
+    say(agent, "My door is blue", 1)
+
+    def beside_the_recall(engine, thread):
+        wait_until(lambda: len(client.requests) > before, 10)
+        return place_of(engine, thread)
+
+    before = len(client.requests)
+    monkeypatch.setattr(store_turns, "place_of", beside_the_recall)
+    say(agent, "What is the door code?", thread)
+    assert codes_in(model.prompts[-1:]) == [7777]
+    assert len(client.requests[before:]) - 1 <= 5  # The thread's notes came beside another.
+
+
+@pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
+def test_a_turn_does_not_wait_for_its_draft_on_a_server(open_store, way, monkeypatch):
+    store = open_store(client=CountingClient(), embeddings=InstantEmbeddings(), worker=False)
+    answered, write_note = threading.Event(), store_turns.write_note
+
+    def slowly(engine, said, draft):
+        assert answered.wait(10)
+        return write_note(engine, said, draft=draft)
+
+    monkeypatch.setattr(store_turns, "write_note", slowly)
+    model = chat(calling("lookup", order="A-1"))
+    model.script = lambda messages: answered.set() or "Shipped."
+    say(BUILDERS[way](model, store, [lookup], timeout=None, raise_errors=True), "Where is A-1?")
+    assert turns(store) == [("Where is A-1?", "Shipped.")]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware
+from langchain.agents.middleware import ModelRetryMiddleware, wrap_model_call
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
@@ -104,7 +104,14 @@ def test_a_node_sees_the_graphs_around_it(is_async):
 
 
 def test_an_error_text_is_not_from_the_model():
-    retry = ModelRetryMiddleware(max_retries=0)
-    agent = create_agent(chat(ConnectionError("down"), "Hello."), middleware=[retry])
-    answers = [agent.invoke({"messages": "Hi"})["messages"][-1] for _ in range(2)]
-    assert [upstream.is_from_model(answer) for answer in answers] == [False, True]
+    @wrap_model_call
+    def look(request, handler):
+        response = handler(request)
+        seen.append(upstream.is_from_model(response.result[0]))
+        return response
+
+    seen, retry = [], ModelRetryMiddleware(max_retries=0)
+    agent = create_agent(chat(ConnectionError("down"), "Hello."), middleware=[look, retry])
+    for _ in range(2):
+        agent.invoke({"messages": "Hi"})
+    assert seen == [False, True]

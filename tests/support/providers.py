@@ -17,6 +17,7 @@ No minimum length applies to the cache, and a token is four characters of a bloc
 
 import base64
 import hashlib
+import inspect
 import itertools
 import json
 import re
@@ -132,6 +133,13 @@ def next_step(blocks):
     return plan[done] if done < len(plan) else None
 
 
+def client_that_knows(field, client):
+    """The clients that go with the oldest langchain-core that we allow drop some newer fields."""
+    if field not in inspect.getsource(inspect.getmodule(client)):
+        pytest.skip(f"this {client.__name__} does not read {field}")
+    return client
+
+
 class Provider:
     def __init__(self):
         self.calls, self.url, self._cache, self._reasoning = [], None, set(), {}
@@ -143,7 +151,10 @@ class Provider:
         )
 
     def gpt(self, model=OLD_GPT, **options):
-        return ChatOpenAI(model=model, base_url=self.url, api_key="none", max_retries=0, **options)
+        chat = (
+            client_that_knows("cache_write_tokens", ChatOpenAI) if model == NEW_GPT else ChatOpenAI
+        )
+        return chat(model=model, base_url=self.url, api_key="none", max_retries=0, **options)
 
     def open_router(self, **options):
         chat = pytest.importorskip("langchain_openrouter").ChatOpenRouter
@@ -153,7 +164,7 @@ class Provider:
     def converse(self, **options):
         from langchain_aws import ChatBedrockConverse  # It takes a second to import.
 
-        return ChatBedrockConverse(
+        return client_that_knows("redacted_content", ChatBedrockConverse)(
             model="anthropic.claude-opus-5-5",
             endpoint_url=self.url,
             region_name="us-east-1",
