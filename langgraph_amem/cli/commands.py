@@ -89,6 +89,29 @@ def chat(
 
 
 @app.command()
+def mcp(
+    store: Store,
+    user: User,
+    max_tokens: MaxTokens = 4_000,
+    embeddings: Embeddings = None,
+    collection: Collection = None,
+) -> None:
+    """Serve one user's memory to an MCP client, over standard input and output."""
+    import asyncio
+    from importlib.util import find_spec
+
+    from .arguments import Place
+
+    if find_spec("mcp") is None:
+        raise ValueError('This needs the MCP SDK. Run: pip install "langgraph-amem[mcp]"')
+    from .mcp import serve
+
+    namespace = _prefix(user)
+    with Place(store, collection, embeddings).open_or_create() as memory:
+        asyncio.run(serve(memory, namespace, max_tokens))
+
+
+@app.command()
 def recall(
     query: Annotated[str, Argument(metavar="QUERY", help="What the user might say.")],
     store: Store,

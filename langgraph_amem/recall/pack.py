@@ -99,13 +99,6 @@ def shown(candidate: Candidate, size: Size, excerpts: Excerpts, remarks: Sequenc
     return block.entry(note, text, calls, reply, summary=summary, remarks=remarks, cut=cut)
 
 
-def in_order(notes: Sequence[Record], request: Request) -> Recall:
-    """Return a block of these notes at equal odds: all whole if they fit, or else shorter."""
-    packer = Packer(request, Excerpts(None), lambda candidate: [])
-    packer.fill([Candidate(note, 1.0, lean=0.5) for note in notes], request.max_tokens)
-    return packer.result()
-
-
 class _Entry(NamedTuple):
     candidate: Candidate
     offer: _Offer

@@ -8,7 +8,8 @@ from ..model import clock, filters
 from ..model.note import value_of
 from ..model.record import Record
 from ..storage.reader import Reader
-from . import rank, tuning
+from ..text.words import asks_for_overview
+from . import profile, rank, tuning
 from .excerpts import Excerpts
 from .pack import Packer, Size, shown
 from .query import Query, needs_search
@@ -42,6 +43,7 @@ class Gathered:
     query: Query | None
     found: list[Found]  # For each namespace.
     standing: list[Record]
+    facts: list[Record]  # The profile, if the query may ask for it.
     last: list[list[Record]]  # The last conversation, if this is the first message of a new one.
 
 
@@ -49,24 +51,29 @@ def recall(reader: Reader, request: Request, reranker: "Reranker | None") -> Rec
     return run(gather(reader, request), request, reranker).result
 
 
-def gather(reader: Reader, request: Request) -> Gathered:
+def batch_for(reader: Reader, request: Request) -> Batch:
     visible = max(len(request.recent), len(request.exclude))
-    batch = Batch(reader, Hidden(lambda note: is_hidden(note, request), visible))
+    return Batch(reader, Hidden(lambda note: is_hidden(note, request), visible))
+
+
+def gather(reader: Reader, request: Request) -> Gathered:
+    batch = batch_for(reader, request)
     scopes = [narrowed(each, request.filter) for each in (request.namespace, *request.shared)]
     now = clock.to_micros(request.now)
     pool = request.max_tokens // tuning.TOKENS_PER_POOLED_NOTE
     pool = min(tuning.MAX_POOL, max(tuning.MIN_POOL, pool))
     search = find(batch, scopes, request.query, request.now, recent=request.recent, pool=pool)
     is_first = request.opens_thread and bool(request.query.strip())
-    searched, last, *always = batch.run(
+    searched, facts, last, *always = batch.run(
         lockstep(
             search if needs_search(request.query, request.recent) else lockstep(),
+            profile.facts(batch, scopes[0]) if asks_for_overview(request.query) else lockstep(),
             last_conversation(batch, scopes[0]) if is_first else lockstep(),
             *(standing(batch, where, now, is_own=where is scopes[0]) for where in scopes),
         )
     )
     query, found = searched or (None, [])
-    return Gathered(batch, query, found, [note for notes in always for note in notes], last)
+    return Gathered(batch, query, found, [note for notes in always for note in notes], facts, last)
 
 
 def run(gathered: Gathered, request: Request, reranker: "Reranker | None") -> Stages:
@@ -140,4 +147,12 @@ def _ranked(gathered: Gathered) -> Stages:
             stages.confidence = max(stages.confidence, confidence)
     for candidate in stages.worthy:
         candidate.score /= stages.confidence
+    if query and query.favours_self and gathered.facts:
+        # "What do you know about me?" gets the profile, and of the turns only what is personal.
+        own = [
+            c
+            for c in stages.worthy
+            if c.record.kind == "episode" and c.about_oneself > 0 and not c.record.evolved
+        ]
+        stages.worthy, stages.confidence = [*(Candidate(n, 1.0) for n in gathered.facts), *own], 1.0
     return stages

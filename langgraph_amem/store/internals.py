@@ -9,6 +9,7 @@ from ..model import limits
 from ..model.errors import EmbedderMismatchError
 from ..model.note import Note
 from ..model.record import Namespace, Record
+from ..recall.pages import Pages
 from ..recall.why import Why, why
 from ..storage.backend import Order, Where
 from ..storage.reader import VISIBLE_KINDS, Reader, point_id
@@ -51,6 +52,10 @@ class Internals:
         engine = self._engine()
         request = recall_request(engine.options, namespace, query, **options)
         return why(engine.records, request, engine.options.reranker, limits.check_key(key))
+
+    def pages(self, namespace: Namespace, **options: Any) -> Pages:
+        """Read notes closely. `options` are those of `recall`."""
+        return Pages(self.reader, recall_request(self.options, namespace, "", **options))
 
     def forget_words(self, namespace: Namespace, key: str, words: str) -> None:
         """Cut some words out of an episode, as `forget_fact` cuts those of a fact."""

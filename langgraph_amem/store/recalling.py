@@ -8,6 +8,7 @@ from .. import tracing
 from ..model.record import Namespace
 from ..portal import threaded
 from ..recall import pipeline
+from ..recall.profile import profile
 from ..recall.result import Recall, TokenCounter
 from .base import ItemStore
 from .requests import DEFAULT_MAX_TOKENS, recall_request
@@ -74,4 +75,33 @@ class Recalling(ItemStore):
             )
             return result
 
+    def profile(
+        self,
+        namespace: Namespace,
+        *,
+        max_tokens: int = 400,
+        token_counter: TokenCounter | None = None,
+        filter: Mapping[str, Any] | None = None,
+    ) -> Recall:
+        """Return who the user is and what they always want, as a block of text for the prompt.
+
+        It holds the pinned and standing notes, and then as many of the current facts as fit. It
+        calls neither an LLM nor the embedder. The arguments are those of `recall`.
+
+        Example:
+            print(store.profile(user_namespace("al")).text)
+        """
+        engine = self._engine
+        request = recall_request(
+            engine.options,
+            namespace,
+            "",
+            max_tokens=max_tokens,
+            token_counter=token_counter,
+            filter=filter,
+        )
+        with tracing.span("profile", request.namespace):
+            return profile(pipeline.batch_for(engine.records, request), request)
+
     arecall = threaded(recall)
+    aprofile = threaded(profile)

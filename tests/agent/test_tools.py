@@ -42,7 +42,7 @@ def test_save_search_and_forget(store, way):
 
 def test_the_model_cannot_name_a_user():
     assert [list(tool.tool_call_schema.model_fields) for tool in memory_tools()] == [
-        ["query"],
+        ["query", "key", "since", "until"],
         ["text"],
         ["key", "words"],
     ]
