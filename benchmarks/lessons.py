@@ -31,8 +31,8 @@ FIELDS = "user_id|first_name|last_name|email|reservation_id|payment_id|id|dob|ad
 IDENTIFIERS = (
     rf'"(?:{FIELDS})": ?"([^"]+)"',
     r"\b([a-z]+_[a-z_]+_\d{4,})\b",  # A user id or a payment id.
-    r"\b([a-z]+)_[a-z]+_\d{4}\b",  # The two names in a user id.
-    r"\b[a-z]+_([a-z]+)_\d{4}\b",
+    r"\b([a-z]+)_(?!card_)[a-z]+_\d{4}\b",  # The two names in a user id.
+    r"\b[a-z]+_(?!card_)([a-z]+)_\d{4}\b",
     r"\b(?!HAT\d{3})([A-Z0-9]{6})\b",  # A reservation id.
     r"_(\d{7})\b",
 )
