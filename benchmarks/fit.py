@@ -27,7 +27,7 @@ from langgraph_amem.recall.pack import NONE, WHOLE, Size, shown
 from langgraph_amem.recall.query import Query
 from langgraph_amem.recall.result import Request
 from langgraph_amem.recall.search import Candidate
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from langgraph_amem.text.words import stems
 
 from . import datasets, prompts

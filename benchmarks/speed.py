@@ -36,8 +36,8 @@ from langgraph_amem import AMemStore
 from langgraph_amem.model.limits import MAX_TEXT_CHARS
 from langgraph_amem.model.record import Record, Support
 from langgraph_amem.storage.embedding import Embedder
-from langgraph_amem.store.base import internals_of
-from langgraph_amem.store.building import Utterance
+from langgraph_amem.store.amem_store import internals_of
+from langgraph_amem.store.arguments import Utterance
 from langgraph_amem.testing import InstantEmbeddings
 from langgraph_amem.worker import tuning
 

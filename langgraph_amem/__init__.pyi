@@ -26,8 +26,8 @@ from .model.note import Step as Step
 from .model.status import Status as Status
 from .recall.result import Hit as Hit
 from .recall.result import Recall as Recall
-from .store.facade import AMemStore as AMemStore
-from .store.reindexing import reindex as reindex
+from .store.amem_store import AMemStore as AMemStore
+from .store.engine import reindex as reindex
 from .text.redaction import redact_secrets as redact_secrets
 from .transfer.backup import aexport_store as aexport_store
 from .transfer.backup import export_store as export_store

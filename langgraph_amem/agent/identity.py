@@ -14,7 +14,7 @@ from langgraph_sdk.auth.types import AuthContext, BaseUser, StudioUser
 
 from ..model.limits import check_namespace
 from ..model.record import Namespace
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore
 
 log = logging.getLogger("langgraph_amem")
 UserId = str | int | UUID

@@ -33,9 +33,8 @@ from ..model.errors import BackendError, ForkedError
 from ..model.record import AGENT, Namespace
 from ..recall.result import Recall, TokenCounter
 from ..recall.tokens import count_tokens
-from ..store.base import internals_of
-from ..store.building import Utterance
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
+from ..store.arguments import Utterance
 from ..store.lineage import RESTART, TURN_KEY, Said, Thread
 from ..store.turns import DEFAULT_TIMEOUT, Allowance, Turns, check_timeout
 from ..text.words import clip

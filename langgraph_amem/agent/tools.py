@@ -22,7 +22,7 @@ from ..model.record import Record
 from ..recall import quoting
 from ..recall.block import without_blocks
 from ..recall.pages import Page, Pages, during
-from ..store.base import internals_of
+from ..store.amem_store import internals_of
 from ..store.turns import DEFAULT_TIMEOUT
 from ..text.words import clip
 from .identity import UserResolver

@@ -16,10 +16,9 @@ from typer import Abort, Exit
 
 from ..model.errors import AMemError, EmbedderMismatchError, StoreMissingError
 from ..storage.embedding import Embedder, EmbedderSpec
-from ..store.base import internals_of
-from ..store.facade import AMemStore, ExistingStore
+from ..store.amem_store import AMemStore, ExistingStore, internals_of
+from ..store.engine import reindex
 from ..store.options import DEFAULT_COLLECTION, Location, Options
-from ..store.reindexing import reindex
 from ..transfer.files import InputError
 from ..transfer.times import Dates
 

@@ -126,7 +126,7 @@ def recall(
     ] = None,
 ) -> None:
     """Show the block for a query and why each note is in it, or why one note is not."""
-    from ..store.base import internals_of
+    from ..store.amem_store import internals_of
     from .arguments import Place
 
     namespace = _prefix(user)
@@ -148,7 +148,7 @@ def recall(
 def status(store: Store, collection: Collection = None, as_json: Json = False) -> None:
     """Count what the store holds, and its pending and failed work."""
     from ..storage.backend import Where
-    from ..store.base import internals_of
+    from ..store.amem_store import internals_of
     from .arguments import Place
 
     with Place(store, collection).open() as memory:
@@ -377,7 +377,7 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Erase a user's memory and every namespace below it, a conversation, or old turns."""
-    from ..store.base import internals_of
+    from ..store.amem_store import internals_of
     from .arguments import Place, moment
 
     if user is None and (before is None or thread is not None):
@@ -448,7 +448,7 @@ def evolve(
     as_json: Json = False,
 ) -> None:
     """Have an LLM read the notes that none has seen, after an estimate of the cost."""
-    from ..store.base import internals_of
+    from ..store.amem_store import internals_of
     from . import tasks
     from .arguments import Place, chat_model
 

@@ -15,7 +15,7 @@ from mcp.server.stdio import stdio_server
 from ..agent.scope import Scope
 from ..agent.tools import memory_tools
 from ..model.record import Namespace
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore
 
 _INSTRUCTIONS = (
     "This is the long-term memory of the person you are talking to. Read their profile when a "

@@ -14,8 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from ..model.errors import AMemError
 from ..model.status import Status
-from ..store.base import internals_of
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
 from ..transfer.history import History
 from ..transfer.sources import Reading, Staged, staged
 from ..transfer.staging import ImportReport

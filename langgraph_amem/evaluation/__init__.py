@@ -9,17 +9,16 @@ from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
 
 from ..agent.identity import unescaped
+from ..calls import in_thread
 from ..model import limits
 from ..model.errors import AMemError
 from ..model.note import Note
 from ..model.record import Namespace
-from ..portal import in_thread
 from ..recall.result import TokenCounter
 from ..recall.tokens import count_tokens
 from ..storage.backend import Where
 from ..storage.embedding import EmbedderSpec
-from ..store.base import internals_of
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
 from ..testing import InstantEmbeddings
 from ..transfer.backup import Restoration
 from ..transfer.files import InputError

@@ -12,7 +12,7 @@ from ..agent.identity import user_namespace
 from ..model import limits
 from ..model.note import Note
 from ..model.record import Namespace
-from ..store.base import internals_of
+from ..store.amem_store import internals_of
 from ..text.terms import folded
 from ..transfer.files import InputError, blamed_on, open_documents
 from .memories import KINDS, OURS, Memories, messages_of

@@ -10,8 +10,7 @@ from ..model.note import Note
 from ..model.record import Namespace
 from ..recall.result import TokenCounter
 from ..storage.embedding import Embedder, Matrix
-from ..store.base import internals_of
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
 
 _SEARCH_LIMIT = 300
 

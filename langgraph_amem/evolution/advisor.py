@@ -16,10 +16,10 @@ from opentelemetry import trace
 from pydantic import BaseModel, ValidationError
 
 from .. import calls
+from ..calls import run_async
 from ..model.errors import closed_error
 from ..model.limits import as_unicode
 from ..model.status import Tally
-from ..portal import run_async
 from .hosts import (
     CUT_OFF,
     OUTPUT_TOKENS,

@@ -12,8 +12,7 @@ from socketserver import TCPServer
 from typing import Any, NamedTuple, Self
 
 from ..model.errors import AMemError, EmbedderMismatchError
-from ..store.base import internals_of
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
 from .api import ROUTES, Params, Refusal
 
 _ADDRESS = "127.0.0.1"

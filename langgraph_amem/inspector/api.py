@@ -21,8 +21,7 @@ from ..storage import marks
 from ..storage.backend import Order, Where, joined
 from ..storage.marks import PENDING, in_stage
 from ..storage.reader import NOTE_KINDS, Reader
-from ..store.base import internals_of
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
 from . import timeline, views
 from .timeline import Cursor, Search, Timeline, folded
 from .views import Json

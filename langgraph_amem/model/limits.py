@@ -1,12 +1,12 @@
 """The stated limits, and the checks that refuse input before anything is written."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from langgraph.store.base import InvalidNamespaceError
 
-from . import large_json
 from .record import Namespace
 
 MAX_TEXT_CHARS = 1_000_000
@@ -132,11 +132,35 @@ def dump_json(value: object, name: str, redact: Redact | None = None) -> str:
         return {key: plain(each, depth + 1) for key, each in part.items()}
 
     checked = plain(value, 0)
-    dumped = large_json.dumps(
-        checked, many_parts=parts > large_json.MANY_PARTS, separators=(",", ":")
-    )
+    dumped = encode_json(checked, many_parts=parts > MANY_PARTS, separators=(",", ":"))
     # The replacement for half a surrogate pair is also its JSON escape.
     encoded = dumped.encode("utf-8", "backslashreplace")
     if len(encoded) > MAX_VALUE_BYTES:
         raise ValueError(too_large)
     return encoded.decode()
+
+
+# The `json` module holds the GIL for a whole call, which takes up to a second for a value of a
+# million parts. A value with this many goes through Python code instead, where threads take turns.
+MANY_PARTS = 50_000
+
+
+def has_many_parts(text: str) -> bool:
+    return len(text) > MANY_PARTS and text.count(",") + text.count("[") > MANY_PARTS
+
+
+def load_json(text: str) -> Any:
+    if not has_many_parts(text):
+        return json.loads(text)
+    return json.loads(
+        text,
+        parse_int=lambda digits: int(digits),
+        parse_float=lambda digits: float(digits),
+        object_hook=lambda fields: fields,
+    )
+
+
+def encode_json(value: object, *, many_parts: bool, **options: Any) -> str:
+    """As `json.dumps(value, ensure_ascii=False, **options)`."""
+    encoder = json.JSONEncoder(ensure_ascii=False, **options)
+    return "".join(encoder.iterencode(value)) if many_parts else encoder.encode(value)

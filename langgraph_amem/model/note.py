@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from . import large_json
+from . import limits
 from .clock import to_datetime
 from .record import Change, Descriptors, Namespace, Outcome, Record
 
@@ -106,7 +106,7 @@ def note_of(record: Record) -> Note:
         thread_id=record.thread_id,
         at=to_datetime(record.said_at, record.utc_offset),
         expires_at=None if record.expires is None else to_datetime(record.expires),
-        metadata=large_json.loads(record.metadata) if record.metadata else {},
+        metadata=limits.load_json(record.metadata) if record.metadata else {},
         keywords=descriptors.keywords,
         tags=descriptors.tags,
         context=descriptors.context,
@@ -154,14 +154,14 @@ def revisions_of(record: Record) -> list[Revision]:
 def value_of(record: Record) -> dict[str, Any]:
     """What `get` and `search` return: the value as it was put, or a view of a remembered note."""
     if record.value is not None:
-        value: dict[str, Any] = large_json.loads(record.value)
+        value: dict[str, Any] = limits.load_json(record.value)
         return value
     winner = record.superseded_by
     optional = {
         "reply": record.reply,
         "speaker": record.speaker,
         "thread_id": record.thread_id,
-        "metadata": large_json.loads(record.metadata) if record.metadata else None,
+        "metadata": limits.load_json(record.metadata) if record.metadata else None,
         "superseded_by": winner.key if winner else None,
     }
     return {

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ..model import filters, large_json
+from ..model import filters, limits
 from ..model.note import value_of
 from ..model.record import Namespace, Record
 from ..storage import marks
@@ -123,7 +123,7 @@ def conditions_of(note: Record) -> frozenset[_Condition]:
 
 def scope_of(note: Record) -> object:
     """The walls and the metadata that the application gave a note."""
-    metadata = large_json.loads(note.metadata or "{}")
+    metadata = limits.load_json(note.metadata or "{}")
     given = {name: field for name, field in metadata.items() if name not in _OF_ONE_TURN}
     return conditions_of(note), json.dumps(given, sort_keys=True)
 
@@ -141,7 +141,7 @@ def beside(derived: Record, turns: Sequence[Record]) -> Record:
     named = {each.name for each in conditions_of(last)}
     metadata = last.metadata
     if any(turn.metadata != metadata for turn in turns):
-        shared = _shared([large_json.loads(t.metadata or "{}") for t in turns], "metadata", named)
+        shared = _shared([limits.load_json(t.metadata or "{}") for t in turns], "metadata", named)
         metadata = json.dumps(shared, ensure_ascii=False, separators=(",", ":")) if shared else None
     kept = {name: getattr(last, name) for name in named & {"thread_id", "speaker"}}
     return replace(derived, metadata=metadata, filter=last.filter, **kept)

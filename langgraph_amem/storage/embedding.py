@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from .. import calls
+from ..calls import run_async
 from ..model.errors import AMemError, EmbedderDownError, EmbedderMismatchError, closed_error
-from ..portal import run_async
 from .backend import SAME_VECTOR, Profile
 from .local_models import DEFAULT_MODEL, LocalModel, prefixes_of
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from langgraph.store.base import get_text_at_path
 
-from ..model import large_json
+from ..model import limits
 from ..model.limits import as_unicode
 from ..model.record import Record
 from ..text.passages import PASSAGE_CHARS, opening, split
@@ -39,13 +39,11 @@ class Texts(NamedTuple):
 def texts_at(value: str, paths: Iterable[str]) -> list[str]:
     if not (paths := list(paths)):
         return []
-    loaded = large_json.loads(value)
+    loaded = limits.load_json(value)
 
     def at(path: str) -> list[str]:
-        if path == "$" and large_json.has_many_parts(
-            value
-        ):  # LangGraph would write it in one call.
-            return [large_json.dumps(loaded, many_parts=True, sort_keys=True)]
+        if path == "$" and limits.has_many_parts(value):  # LangGraph would write it in one call.
+            return [limits.encode_json(loaded, many_parts=True, sort_keys=True)]
         return get_text_at_path(loaded, path)
 
     found = (text for path in paths for text in at(path))

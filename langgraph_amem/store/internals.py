@@ -16,10 +16,9 @@ from ..storage.reader import VISIBLE_KINDS, Reader, point_id
 from ..storage.records import RecordUpdate
 from ..worker.intake import unseen
 from ..worker.stretches import Forecast
-from .building import Utterance, note_record, write_note
+from .arguments import Utterance, note_record, recall_request, write_note
 from .engine import Engine
 from .options import Options
-from .requests import recall_request
 from .turns import Turns
 
 

@@ -18,7 +18,7 @@ from ..model.record import Namespace, Record
 from ..storage import marks
 from ..storage.backend import Order, Where
 from ..text.words import clip
-from .building import redacted
+from .arguments import redacted
 from .engine import Engine
 
 KEY_PREFIX = "turn-"

@@ -17,16 +17,16 @@ from functools import partial
 from typing import TypeVar
 
 from .. import calls
+from ..calls import start_thread
 from ..model import clock
 from ..model.errors import BackendError, closed_error
 from ..model.record import Namespace
-from ..portal import start_thread
 from ..recall.result import Recall
 from ..storage import marks
 from ..storage.backend import Where
 from ..worker.ledger import Ledger
 from ..worker.tuning import OUTBOX_SECONDS
-from .building import Utterance, write_note
+from .arguments import Utterance, write_note
 from .engine import Engine
 from .lineage import Place, Thread, place_of
 

@@ -18,16 +18,15 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import replace
 
+from ..calls import in_thread
 from ..model import clock, filters, limits
 from ..model.record import FORMAT, Job, Namespace, Record
-from ..portal import in_thread
 from ..provenance.revisions import stale_stamps, with_edit, with_link, with_support
 from ..storage.backend import Where, check_format
 from ..storage.reader import point_id
 from ..storage.records import RecordUpdate
 from ..storage.vectors import texts_at
-from ..store.base import internals_of
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
 from ..store.internals import Internals
 from .files import Document, InputError, blamed_on
 from .staging import ImportReport, Progress, Spool, Verdict, pages

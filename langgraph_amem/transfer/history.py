@@ -11,7 +11,7 @@ from ..model.record import Edit, Namespace, Record, ToolUse
 from ..provenance.revisions import with_edit
 from ..storage.reader import point_id
 from ..storage.records import RecordUpdate
-from ..store.building import item_record
+from ..store.arguments import item_record
 from ..store.internals import Internals
 from ..store.options import Options
 from ..worker.stretches import Forecast

@@ -19,7 +19,7 @@ from ..model import clock, limits
 from ..model.note import Step
 from ..model.record import AGENT, Namespace
 from ..recall.block import without_blocks
-from ..store.building import Utterance
+from ..store.arguments import Utterance
 from ..text.words import clip
 from .content import Fact, LeftOut, Message, Words
 from .files import InputError, blamed_on

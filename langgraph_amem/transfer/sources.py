@@ -14,11 +14,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore, Item
 
+from ..calls import in_thread
 from ..model import clock, limits
 from ..model.record import Namespace
-from ..portal import in_thread
-from ..store.base import internals_of
-from ..store.facade import AMemStore
+from ..store.amem_store import AMemStore, internals_of
 from . import formats
 from .backup import Restoration, read_export, visit_portable
 from .content import Fact, Found, LeftOut, Message, Setting

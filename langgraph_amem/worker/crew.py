@@ -5,10 +5,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..calls import Breaker
+from ..calls import Breaker, start_thread
 from ..model.record import Namespace
 from ..model.status import Tally
-from ..portal import start_thread
 from . import tuning
 
 log = logging.getLogger("langgraph_amem")

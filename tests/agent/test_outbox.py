@@ -12,8 +12,8 @@ from langgraph_amem.model import clock
 from langgraph_amem.storage import connection
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.store import turns
-from langgraph_amem.store.base import internals_of
-from langgraph_amem.store.building import Utterance
+from langgraph_amem.store.amem_store import internals_of
+from langgraph_amem.store.arguments import Utterance
 from langgraph_amem.testing import InstantEmbeddings
 from langgraph_amem.worker import tuning
 from tests.support.workload import wait_until

@@ -12,7 +12,7 @@ from langgraph.types import Command
 from langgraph_amem import AMemHooks, AMemMiddleware, Scope, memory_tools, user_namespace
 from langgraph_amem.model import clock
 from langgraph_amem.storage.backend import Where
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import AL, BUILDERS, USER, another_process, approve, run_as, say, turns
 from tests.support.evolvers import evolver

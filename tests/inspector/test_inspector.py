@@ -15,8 +15,7 @@ from langgraph_amem.model import clock
 from langgraph_amem.model.record import Descriptors, Edit, Link, Ref
 from langgraph_amem.provenance.revisions import MAX_REVISIONS, with_edit
 from langgraph_amem.storage.backend import Where
-from langgraph_amem.store.base import internals_of
-from langgraph_amem.store.facade import ExistingStore
+from langgraph_amem.store.amem_store import ExistingStore, internals_of
 from langgraph_amem.store.options import Location, Options
 from tests.support.evolvers import evolver, fact_finder
 from tests.support.fakes import WordEmbeddings

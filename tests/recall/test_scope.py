@@ -10,7 +10,7 @@ from langchain_core.documents import BaseDocumentCompressor
 from langgraph_amem import calls
 from langgraph_amem.cli import main
 from langgraph_amem.storage.backend import Where
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from langgraph_amem.testing import InstantEmbeddings
 
 AL = ("memories", "al")

@@ -12,7 +12,7 @@ from langgraph_amem.storage import embedding, marks
 from langgraph_amem.storage.backend import Where
 from langgraph_amem.storage.embedding import Embedder
 from langgraph_amem.storage.records import embedding_later
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from tests.support.fakes import WordEmbeddings
 from tests.support.workload import wait_until
 

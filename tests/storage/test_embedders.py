@@ -16,7 +16,7 @@ from langgraph_amem.storage import local_models
 from langgraph_amem.storage.embedding import Embedder
 from langgraph_amem.storage.local_models import DEFAULT_MODEL, LocalModel, prefixes_of
 from langgraph_amem.storage.vectors import texts_of
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from langgraph_amem.text.passages import split
 from tests.support.fakes import WordEmbeddings
 from tests.support.provider_errors import Mock, Reply

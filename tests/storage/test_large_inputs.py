@@ -8,9 +8,9 @@ import subprocess
 import pytest
 from langgraph.store.base import PutOp
 
-from langgraph_amem.model import large_json
+from langgraph_amem.model import limits
 from langgraph_amem.storage import edge, folder
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from langgraph_amem.text.passages import split
 from langgraph_amem.text.terms import MAX_TERMS, document_terms, folded, query_terms
 from tests.support.fakes import WordEmbeddings
@@ -82,10 +82,10 @@ def test_a_long_text_is_read_in_pieces_with_the_same_result():
 
 def test_json_with_many_parts_is_read_and_written_as_any_other():
     value = {"rows": [{"n": 2**70, "x": 0.1, "s": "猫"}] * 20_000}
-    text = large_json.dumps(value, many_parts=True, sort_keys=True)
+    text = limits.encode_json(value, many_parts=True, sort_keys=True)
     assert text == json.dumps(value, ensure_ascii=False, sort_keys=True)
-    assert large_json.has_many_parts(text)
-    assert large_json.loads(text) == value
+    assert limits.has_many_parts(text)
+    assert limits.load_json(text) == value
 
 
 def test_large_items_are_read_a_few_at_a_time(open_store, tmp_path):

@@ -8,7 +8,7 @@ from langgraph_amem.evolution import index
 from langgraph_amem.storage.backend import Listing, Order, Search, Where
 from langgraph_amem.storage.reader import point_id
 from langgraph_amem.storage.workspace import Workspace
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from langgraph_amem.text.terms import query_terms
 from langgraph_amem.worker import tuning
 from tests.support.fakes import WordEmbeddings

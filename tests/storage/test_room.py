@@ -15,7 +15,7 @@ from qdrant_client import QdrantClient
 
 from langgraph_amem import AMemStore, BackendError, export_store
 from langgraph_amem.storage import edge, shard
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from tests.support.fakes import WordEmbeddings
 from tests.support.servers import QDRANT_BINARY, running_qdrant, status
 from tests.support.workload import busy_llm, check_settled, sentence

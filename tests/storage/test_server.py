@@ -25,7 +25,7 @@ from langgraph_amem.model.record import Record
 from langgraph_amem.storage import connection
 from langgraph_amem.storage.backend import Swap
 from langgraph_amem.storage.records import point_of
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 from tests.support.fakes import WordEmbeddings
 from tests.support.servers import QDRANT_URL, needs_server, status
 from tests.support.workload import busy_llm, check_settled, sentence, wait_until

@@ -11,9 +11,9 @@ from langchain_core.tools import tool
 from langgraph_amem import BackendError, user_namespace
 from langgraph_amem.model import clock
 from langgraph_amem.storage.backend import Swap, Where
-from langgraph_amem.store import upkeep
-from langgraph_amem.store.base import internals_of
-from langgraph_amem.store.building import Utterance
+from langgraph_amem.store import amem_store
+from langgraph_amem.store.amem_store import internals_of
+from langgraph_amem.store.arguments import Utterance
 from langgraph_amem.testing import InstantEmbeddings, tool_call
 from langgraph_amem.worker import tuning
 from tests.support.agents import BUILDERS, say
@@ -110,7 +110,7 @@ def test_a_running_turn_of_a_deleted_conversation_is_not_written(opened):
 
 @pytest.mark.parametrize("action", ["forget", "move"])
 def test_a_turn_that_waits_for_the_server_is_dropped_or_follows(opened, monkeypatch, action):
-    monkeypatch.setattr(upkeep, "_ARRIVAL_SECONDS", 0.0)
+    monkeypatch.setattr(amem_store, "_ARRIVAL_SECONDS", 0.0)
     store = opened()
     backend, caller = internals_of(store).reader.backend, threading.current_thread()
     swap = backend.swap

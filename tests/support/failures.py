@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from langgraph_amem import BackendError
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from langgraph_amem import user_namespace
 from langgraph_amem.storage.records import RecordUpdate
-from langgraph_amem.store.base import internals_of
+from langgraph_amem.store.amem_store import internals_of
 
 AL = user_namespace("al@example.com")
 NS = ".".join(AL)

@@ -1,10 +1,10 @@
-"""Checking and redacting what callers give, and building records from it."""
+"""Checking and redacting what callers give, and building records and requests from it."""
 
 import dataclasses
 import json
 import uuid
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Collection, Mapping, Sequence, Set
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from langgraph.store.base import PutOp
@@ -15,6 +15,8 @@ from ..model import clock, filters, limits
 from ..model.note import Note, Step, note_of
 from ..model.record import AGENT, Job, Namespace, Record, Ref, Stage, ToolUse, new_stamp
 from ..provenance.walls import Walls
+from ..recall.result import Request, TokenCounter
+from ..recall.tokens import count_tokens
 from ..storage.vectors import texts_at
 from ..text.wishes import wishes_in
 from ..text.words import clip
@@ -177,3 +179,40 @@ def _paths(op: PutOp, options: Options, is_note: bool) -> tuple[str, ...]:
 
 def expiry(ttl: float | None) -> int | None:
     return None if ttl is None else clock.after(ttl * 60)
+
+
+DEFAULT_MAX_TOKENS = 1_500
+
+
+def recall_request(
+    options: Options,
+    namespace: Namespace,
+    query: str,
+    *,
+    max_tokens: int = DEFAULT_MAX_TOKENS,
+    token_counter: TokenCounter | None = None,
+    recent: Sequence[str] = (),
+    exclude: Collection[str] = (),
+    shared: Sequence[Namespace] = (),
+    now: datetime | None = None,
+    filter: Mapping[str, Any] | None = None,
+) -> Request:
+    if isinstance(recent, str) or isinstance(exclude, str):
+        raise TypeError("recent and exclude each take a list of strings, not one string.")
+    if now is not None and not isinstance(now, datetime):
+        raise TypeError(f"now must be a datetime, not {type(now).__name__}.")
+    if filter is not None:
+        filters.check(filter)
+    own = limits.check_namespace(namespace)
+    return Request(
+        namespace=own,
+        query=redacted(query, "query", options),
+        max_tokens=limits.check_count(max_tokens, "max_tokens"),
+        count=token_counter or count_tokens,
+        now=now if now and now.tzinfo else (now or datetime.now(UTC)).replace(tzinfo=UTC),
+        recent=[redacted(message, "A recent message", options) for message in recent],
+        exclude=exclude if isinstance(exclude, Set) else frozenset(exclude),
+        opens_thread=not (recent or exclude),
+        shared=[n for n in dict.fromkeys(map(limits.check_namespace, shared)) if n != own],
+        filter=filter,
+    )
