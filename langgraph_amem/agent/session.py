@@ -212,7 +212,9 @@ class Session:
         graphs = upstream.graphs_around(get_config())
         last = self._sessions.latest(self.thread_id, messages)
         beside = last if last and last._invocation.is_same(self._invocation) else None
-        self._is_outsider = bool(beside and beside._is_outsider) or self._is_anothers(graphs, last)
+        previous = kept or (_loaded(last.dump()) if last else None)
+        is_outsider = beside is not None and beside._is_outsider
+        self._is_outsider = is_outsider or self._is_anothers(graphs, previous)
         self.scope = GUEST if self._is_outsider else self._own_scope(user)
         self.state = State(
             id=uuid.uuid4().hex,
@@ -228,7 +230,7 @@ class Session:
             self._keep(turn=replace(beside.state.turn, answer_id=None), after=beside.state.after)
             if beside._options is self._options:
                 self._allowance = beside._allowance
-        elif previous := kept or (_loaded(last.dump()) if last else None):
+        elif previous:
             self._follow(previous, messages, read.messages_in(graphs[-1].input))
         if self.state.only_reads:
             log.info("This run's request is not its user's own message, so it gets no note.")
@@ -301,10 +303,8 @@ class Session:
         except Exception:  # The application's function may need a context that is gone.
             log.info("The scope of a resumed turn cannot be checked.", exc_info=True)
             return None if self._signer else scope
-        if is_bare(get_runtime(), get_config()) and own.namespace in (
-            scope.namespace,
-            GUEST.namespace,
-        ):
+        names_another = own.namespace not in (scope.namespace, GUEST.namespace)
+        if is_bare(get_runtime(), get_config()) and not names_another:
             return scope
         if kept.scope is None:  # The first release kept only the user.
             return own if own.namespace == scope.namespace else None
@@ -323,17 +323,17 @@ class Session:
         otherwise = None if self._signer else otherwise
         return self._options._scopes.find(get_runtime(), get_config(), otherwise)
 
-    def _is_anothers(self, graphs: list[upstream.Graph], last: "Session | None") -> bool:
+    def _is_anothers(self, graphs: list[upstream.Graph], previous: State | None) -> bool:
         """Whether this agent starts within a turn that a second signed-in person has resumed."""
         root = graphs[-1]
-        thread = read.as_messages(root.read("messages"))
-        if not (self._signer and graphs[1:] and isinstance(root.input, Command | None)):
+        if not (self._signer and isinstance(root.input, Command | None)):
             return False
+        thread = read.as_messages(root.read("messages"))
         key, given = read.latest_key(self.thread_id, thread), read.messages_in(root.input)
         if key is None or any(map(read.is_from_user, given)):
             return False
         states = [self._running_in(graph) for graph in graphs[1:]]
-        states += [last.state] if last and last.state.request == key else []
+        states += [previous] if previous and previous.request == key else []
         if signers := {state.signer for state in states if state and state.signer}:
             return signers != {self._signer}
         owner = self._owner_of(key)

@@ -9,17 +9,18 @@ import pytest
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
 from langgraph_sdk import Auth
 
-from langgraph_amem import Scope, guard_store, memory_tools, user_namespace
+from langgraph_amem import AMemHooks, Scope, guard_store, memory_tools, user_namespace
 from langgraph_amem.store import turns as store_turns
 from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import (
     AL,
     BUILDERS,
     USER,
+    State,
     another_process,
     approve,
     lookup,
@@ -210,6 +211,25 @@ def test_a_reviewer_resumes_without_memory_and_the_user_takes_the_turn_back(stor
     agent.invoke(Command(resume="yes"), signed("bo"))
     assert codes_in(model.prompts) == [1111, 2222]
     assert turns(store, BO)[2:] == [("Send the door code", "Sent.")]
+
+
+@pytest.mark.parametrize("resumer", ["bo", USER])
+def test_a_reviewer_who_sends_an_answer_back_lends_it_no_memory(store, resumer):
+    def review(state):
+        return Command(goto="recall" if interrupt("Again?") else END)
+
+    def answer(state):
+        return {"messages": model.invoke(state["llm_input_messages"])}
+
+    model, hooks, graph = chat(), AMemHooks(), StateGraph(State).add_edge(START, "recall")
+    graph.add_sequence(
+        [("recall", hooks.pre_model_hook), answer, ("save", hooks.post_model_hook), review]
+    )
+    agent = graph.compile(store=store, checkpointer=InMemorySaver())
+    agent.invoke({"messages": "Send the door code"}, signed("bo"))
+    another_process(store)
+    agent.invoke(Command(resume=True), signed(resumer))
+    assert codes_in(model.prompts[1:]) == ([1111, 9999] if resumer == "bo" else [])
 
 
 def test_without_a_sign_in_a_turn_keeps_its_user_whoever_resumes_it(store, way):
