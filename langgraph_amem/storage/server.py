@@ -57,6 +57,7 @@ class ServerBackend:
         self.profile = self._collection.profile
         self._seen: Cache[Point] = Cache()
         self._seen_lock = threading.Lock()
+        self._postponed_lock = threading.Lock()  # Or a tombstone could come back after its job.
         noted = self._collection.notes_at_opening()
         self._postponed = {i: Point(i, json.loads(payload), {}) for i, payload in noted.items()}
 
@@ -240,8 +241,8 @@ class ServerBackend:
         """Nothing to do: every write waited for the server."""
 
     def write_postponed(self) -> None:
-        if points := list(self._postponed.values()):
-            with suppress(NoRoomError, ForbiddenError):
+        with self._postponed_lock, suppress(NoRoomError, ForbiddenError):
+            if points := list(self._postponed.values()):
                 self.swap([Swap(point, None) for point in points])
                 for point in points:
                     self._postponed.pop(point.id, None)
