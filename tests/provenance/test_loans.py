@@ -73,7 +73,8 @@ def test_a_word_leaves_another_threads_digest_and_a_later_fact(opened, tmp_path,
     assert pill.text == "Takes a pill for herpes"
 
     ERASERS[how](store, skip_ahead)
-    assert "herpes" not in exported(store) + store.recall(AL, "my pill and my doctor").text
+    assert "herpes" not in store.recall(AL, "my pill and my doctor").text  # An export would sweep.
+    assert "herpes" not in exported(store)
     assert store.get_note(AL, pill.key).text == "I take a pill"  # The user's own words stand in.
     assert store.flush(60)
     assert [(f.key, f.text, f.standing) for f in store.facts(AL)] == [
