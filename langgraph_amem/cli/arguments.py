@@ -128,13 +128,18 @@ class Place:
             return AMemStore(**self._where, embeddings=self._embeddings, worker=False)
 
     def open_working(
-        self, llm: BaseChatModel | None, *, llm_budget: int | None = None
+        self,
+        llm: BaseChatModel | None,
+        *,
+        llm_budget: int | None = None,
+        evolve_after: float | None = None,
     ) -> AMemStore:
-        self.open(embeds=True).close()  # With the wrong embedder, a worker would fail every job.
-        return ExistingStore(
-            Location(**self._where),
-            Options(llm=llm, llm_budget=llm_budget, embeddings=self._embeddings),
+        idle = Options.evolve_after if evolve_after is None else evolve_after
+        options = Options(
+            llm=llm, llm_budget=llm_budget, evolve_after=idle, embeddings=self._embeddings
         )
+        self.open(embeds=True).close()  # With the wrong embedder, a worker would fail every job.
+        return ExistingStore(Location(**self._where), options)
 
     def reindex(self, progress: Callable[[int, int], object]) -> None:
         with foreign_code("Reindexing"):

@@ -490,6 +490,10 @@ def worker(
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Queue the failed jobs again first.")
     ] = False,
+    evolve_after: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="How long a thread is idle before the LLM reads it."),
+    ] = None,
     llm_budget: Budget = None,
     embeddings: Embeddings = None,
     collection: Collection = None,
@@ -500,7 +504,8 @@ def worker(
     from .arguments import Place, chat_model
 
     llm = None if model.lower() == "none" else chat_model(model)
-    with Place(store, collection, embeddings).open_working(llm, llm_budget=llm_budget) as memory:
+    place = Place(store, collection, embeddings)
+    with place.open_working(llm, llm_budget=llm_budget, evolve_after=evolve_after) as memory:
         if retry_failed:
             terminal.note(f"Queued {counted(memory.retry_failed(), 'failed job')} again.")
         if drain:

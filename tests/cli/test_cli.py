@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 from datetime import datetime
 from urllib.request import urlopen
 
@@ -138,6 +139,18 @@ def test_only_the_worker_takes_the_applications_pending_work(run, quick_retries)
     assert "ZeroDivisionError" in run("worker --model parts.py:broken --drain", fails=True)
     done = run("worker --model parts.py:llm --drain --retry-failed --json")
     assert (done["llm_calls"], done["pending"], done["failed"]) == (1, 0, 0)
+
+
+def test_the_worker_is_told_how_long_a_thread_must_be_idle(run, monkeypatch):
+    with AMemStore("memory", embeddings=WordEmbeddings(), worker=False) as store:
+        store.remember(AL, "I keep bees", thread_id="t")
+    command = "worker --embeddings parts.py:words --model parts.py:llm --evolve-after"
+    assert "evolve_after must be 0 seconds or more" in run(command, -1, fails=True)
+    asked = threading.Event()
+    monkeypatch.setattr("tests.support.evolvers._cards", lambda *_: asked.set() or [])
+    monkeypatch.setattr("langgraph_amem.cli.tasks.wait_for_ever", lambda: asked.wait(30))
+    run(command, 0)
+    assert asked.is_set()
 
 
 def test_a_custom_embedder_is_needed_only_to_embed(run):
