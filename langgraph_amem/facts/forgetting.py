@@ -25,6 +25,7 @@ from ..text import vocabulary
 from ..text.english import ROLES
 from ..text.terms import cues
 from ..text.vocabulary import GAP, Vocabulary, content_words, is_stop_word, is_unspaced, joined
+from ..text.wishes import wishes_in
 from ..text.words import stems, words
 from .corrections import citing, same_speaker
 from .grounding import find_quote
@@ -222,7 +223,8 @@ class _Scissors:
             reply = without_sentences(reply, self._all)
         steps = tuple(self._cut_step(step, told) for step in episode.steps)
         comment = episode.comment and without_sentences(episode.comment, self._all)
-        return replace(episode, text=text, reply=reply, steps=steps, comment=comment)
+        cut = replace(episode, text=text, reply=reply, steps=steps, comment=comment)
+        return cut if text == episode.text or wishes_in(text) else replace(cut, standing=False)
 
     def cut_words(self, text: str, episode: Record) -> str:
         """Cut the speaker's own words: the episode's text, or a quote from it."""

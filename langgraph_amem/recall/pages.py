@@ -31,6 +31,7 @@ _TURNS_AROUND = 2
 _LASTS = {  # By the length of the date as it is written.
     len("2024"): relativedelta(years=1),
     len("2024-05"): relativedelta(months=1),
+    len("20240507"): relativedelta(days=1),
     len("2024-05-07"): relativedelta(days=1),
 }
 

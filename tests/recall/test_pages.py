@@ -77,6 +77,7 @@ def test_dates_are_the_users_own_days_and_narrow_a_query(quick_store):
     assert ("cracked" in found, "mended" in found) == (True, False)
     assert use(quick_store, since="2024-05", until="2024-05") == "Nothing was found."
     assert "cracked" in use(quick_store, query="Worüber sprachen wir?", until="2024-04-30")
+    assert "cracked" in use(quick_store, since="20240430", until="20240430")
 
 
 def test_neither_a_key_nor_a_period_reaches_past_the_scope(quick_store):

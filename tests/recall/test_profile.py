@@ -74,6 +74,14 @@ def test_a_wish_stands_at_once_with_no_llm_and_only_for_its_user_and_scope(quick
     assert quick_store.profile(AL).hits == ()
 
 
+def test_a_message_stands_only_while_a_wish_is_left_in_it(quick_store):
+    quick_store.remember(AL, "Always answer in metric. Never use emoji. I cycle.", key="w")
+    for wish, stands in [("Never use emoji", True), ("Answer in metric", False)]:
+        fact = quick_store.remember(AL, wish, kind="fact")
+        quick_store.forget_fact(AL, fact.key)
+        assert quick_store.get_note(AL, "w").standing == stands
+
+
 def test_an_llm_that_has_read_the_turn_overrules_the_pattern(open_store):
     store = open_store(llm=evolver(), embeddings=InstantEmbeddings())
     store.remember(AL, "Always answer in rhyme, matey.")
