@@ -22,6 +22,7 @@ from ..storage.backend import Order, Where, joined
 from ..storage.marks import PENDING, in_stage
 from ..storage.reader import NOTE_KINDS, Reader
 from ..store.amem_store import AMemStore, internals_of
+from ..worker.moves import target_of
 from . import timeline, views
 from .timeline import Cursor, Search, Timeline, folded
 from .views import Json
@@ -281,11 +282,13 @@ def _rejections(store: AMemStore, params: Params) -> Json:
 
 
 def _job(record: Record, job: Job) -> Json:
+    is_move = record.kind == "ledger"  # It stands for the jobs that it has parked.
     return {
-        "owner": _owner_of(record.namespace)._asdict(),
+        "owner": _owner_of(target_of(record) if is_move else record.namespace)._asdict(),
+        "is_move": is_move,
         "note": views.summary(record) if record.is_note else None,
         "learning_from": record.thread_id if record.kind == "learning" else None,
-        "stage": job.stage,
+        "stage": "moving" if is_move and job.stage != "failed" else job.stage,
         "queued": views.iso(job.queued),
         "attempts": job.attempts,
         "error": job.error,

@@ -78,14 +78,14 @@ def with_tickets(lesson: Record, tickets: Sequence[Ticket]) -> Record:
     shown = max(tickets, key=lambda ticket: ticket.version)
     kept = tuple(t for t in tickets if t is shown or t in tickets[1 - MAX_SUPPORTS :])
     lesson, before = replace(lesson, tickets=kept, at=max(t.at for t in kept)), lesson.tickets
+    if shown.situations != lesson.descriptors.situations or not lesson.edits:
+        descriptors = Descriptors(situations=shown.situations)
+        lesson = replace(lesson, edits=(Edit("described", lesson.updated, 1, None, descriptors),))
     if shown.text == lesson.text:
         return lesson
     if shown.version != max((ticket.version for ticket in before), default=None):
         lesson = replace(lesson, outcome=None, comment=None)  # They were about another remedy.
-    descriptors = Descriptors(situations=shown.situations)
-    described = Edit("described", lesson.updated, 1, descriptors=descriptors)
-    # Whoever pinned it did not read these words.
-    return replace(lesson, text=shown.text, edits=(described,), pinned=False)
+    return replace(lesson, text=shown.text, pinned=False)  # Whoever pinned it read other words.
 
 
 def without_traces(record: Record, stamp: str, *, reread: bool = True) -> Record:

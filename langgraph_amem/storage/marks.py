@@ -87,7 +87,9 @@ def marks_of(record: Record) -> list[str]:
             marks.append(unanswered(record.key))
     if (record.pinned or record.standing) and not record.superseded_by:
         marks.append(PINNED if record.pinned else STANDING)
-    if record.kind != "erased":
+    if record.kind == "lesson":  # A filter on metadata, a thread or a speaker lets it through.
+        marks.append(MANY_VALUES)
+    elif record.kind != "erased":
         values = list(_value_marks(value_of(record), ""))
         marks += values if len(values) <= _MAX_VALUE_MARKS else [MANY_VALUES]
     return marks

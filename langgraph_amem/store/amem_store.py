@@ -589,6 +589,7 @@ class AMemStore(BaseStore):
                 self._outbox.cancel(prefix)
             engine = self._engine
             engine.forgotten.add(prefix, thread_id, until)
+            moves.finish_into(engine.records, engine.eraser, prefix)
             if is_whole:
                 return engine.eraser.forget(prefix)
             return _forget_turns(engine, prefix, thread_id, until)

@@ -21,13 +21,14 @@ from msgspec.structs import replace
 from ..calls import in_thread
 from ..model import clock, filters, limits
 from ..model.record import FORMAT, Job, Namespace, Record
-from ..provenance.revisions import stale_stamps, with_edit, with_link, with_support
+from ..provenance.revisions import stale_stamps, with_edit, with_link, with_support, with_tickets
 from ..storage.backend import Where, check_format
 from ..storage.reader import point_id
 from ..storage.records import RecordUpdate
 from ..storage.vectors import texts_at
 from ..store.amem_store import AMemStore, internals_of
 from ..store.internals import Internals
+from ..worker.moves import unparked
 from .files import Document, InputError, blamed_on
 from .staging import ImportReport, Progress, Spool, Verdict, pages
 
@@ -88,7 +89,8 @@ def visit_portable(store: AMemStore, prefix: Namespace, visit: Callable[[Record]
 
 
 def _without_lease(record: Record) -> Record:
-    """The record without the claim of a worker, whose process is unknown to another store."""
+    """The record without the claim of a worker or a move, which another store does not know."""
+    record = unparked(record)
     job = record.job
     return replace(record, job=replace(job, owner="", due=0)) if job and job.owner else record
 
@@ -175,6 +177,10 @@ def _check_texts(record: Record) -> None:
         raise ValueError("the note has no text.")
     if record.kind == "ledger":
         raise ValueError("a ledger belongs to one store, and is not part of an export.")
+    if record.kind == "learning":
+        limits.check_namespace(record.into)
+    if record.kind == "lesson" and not record.tickets:
+        raise ValueError("the lesson has no tickets, so nothing would ever erase it.")
     if record.kind == "erased" and record.job is None:
         raise ValueError("the erased record has no job, so nothing would ever remove it.")
 
@@ -202,7 +208,7 @@ def _check_times(record: Record) -> None:
     times = [record.created, record.updated, record.at, record.expires or 0]
     times.append(record.valid_until or 0)
     times += [time for edit in record.edits for time in (edit.at, edit.undone_at or 0)]
-    times += [support.at for support in record.supports]
+    times += [source.at for source in record.supports] + [each.at for each in record.tickets]
     times += [record.job.queued, record.job.due] if record.job else []
     for time in times:
         try:
@@ -294,6 +300,9 @@ def _merged(old: Record | None, new: Record) -> Record:
 
 def _united(old: Record, new: Record) -> Record:
     """Merge two states of one note. The later value stays, with the links and facts of both."""
+    if old.kind == "lesson":  # Its tickets decide its words.
+        held = {ticket.stamp for ticket in old.tickets}
+        return with_tickets(old, [*old.tickets, *(t for t in new.tickets if t.stamp not in held)])
     record = replace(
         new if new.updated > old.updated else old,
         links=old.links,

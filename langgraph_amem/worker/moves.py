@@ -9,6 +9,7 @@ links, revisions, sources and lessons still hold.
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..model import clock, limits
-from ..model.errors import BackendError
+from ..model.errors import BackendError, NoRoomError
 from ..model.record import Job, Namespace, Record, Ref, new_stamp
 from ..provenance.erasure import Eraser
 from ..storage import marks
@@ -57,12 +58,35 @@ def begin(records: Records, source: Namespace, target: Namespace) -> Record:
     return order or new
 
 
+def target_of(order: Record) -> Namespace:
+    return _route_of(order).target
+
+
+def _route_of(order: Record) -> _Route:
+    return msgspec.json.decode(order.value or "", type=_Route)
+
+
+def finish_into(records: Records, eraser: Eraser, prefix: Namespace) -> None:
+    """Finish the moves into a prefix, or their rest would arrive after it has been erased."""
+    for order in list(records.scan(marks.in_stage("index", "failed", namespace=LEDGER))):
+        if target_of(order)[: len(prefix)] == prefix:
+            with suppress(NoRoomError):  # A full store must still erase what it can.
+                Move(records, eraser, order).finish()
+
+
+def unparked(record: Record) -> Record:
+    """The record with its job ready to run, if a move had parked it."""
+    if record.job is None or record.job.stage != "moving":
+        return record
+    return replace(record, job=replace(record.job, stage="index", part=""))
+
+
 class Move:
     """One try at the move that `order` holds."""
 
     def __init__(self, records: Records, eraser: Eraser, order: Record) -> None:
         self._records, self._eraser, self._order = records, eraser, order
-        route = msgspec.json.decode(order.value or "", type=_Route)
+        route = _route_of(order)
         self.source, self.target, self._renamed = route.source, route.target, route.renamed
         # What is written to the source after the move began may be another visitor's.
         self._movable = Where(self.source, times=(Between("created", high=order.at),))
@@ -131,9 +155,7 @@ class Move:
 
     def _resume_jobs(self) -> None:
         def resume(old: Record) -> Record:
-            if old.job is None or (old.job.stage, old.job.part) != ("moving", self._order.key):
-                return old
-            return replace(old, job=replace(old.job, stage="index", part=""))
+            return unparked(old) if old.job and old.job.part == self._order.key else old
 
         for page in self._pages(Where(self.target, marks=((marks.stage("moving"),),))):
             self._records.update_many(self.target, [(each.ref, resume) for each in page])

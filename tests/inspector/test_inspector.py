@@ -18,6 +18,7 @@ from langgraph_amem.storage.backend import Where
 from langgraph_amem.store.amem_store import ExistingStore, internals_of
 from langgraph_amem.store.options import Location, Options
 from tests.support.evolvers import evolver, fact_finder
+from tests.support.failures import fail_at
 from tests.support.fakes import WordEmbeddings
 from tests.support.inspecting import AL, MAY, NS, rewrite
 
@@ -456,3 +457,16 @@ def test_pending_and_failed_work_is_listed(open_store, visit, tmp_path, quick_re
     assert (pending["note"]["key"], pending["stage"]) == ("hens", "index")
     assert (failed["note"]["key"], failed["owner"]["name"]) == ("bees", "al@example.com")
     assert "over quota" in failed["error"]
+
+
+def test_an_unfinished_move_is_listed_under_its_target(open_store, visit):
+    store = open_store(embeddings=WordEmbeddings(), worker=False)
+    store.remember(user_namespace("visitor"), "I keep hens")
+    with fail_at(store, 3, for_good=True), pytest.raises(AMemError):
+        store.move(user_namespace("visitor"), AL)
+    [job] = visit(store).get("work")["jobs"]["pending"]
+    assert (job["is_move"], job["stage"], job["owner"]["name"]) == (
+        True,
+        "moving",
+        "al@example.com",
+    )

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from langchain_core.tools import tool
 
-from langgraph_amem import BackendError, user_namespace
+from langgraph_amem import BackendError, export_store, import_history, user_namespace
 from langgraph_amem.model import clock
 from langgraph_amem.storage.backend import Swap, Where
 from langgraph_amem.store import amem_store
@@ -255,6 +255,31 @@ def test_a_move_survives_a_crash_at_any_write(opened, monkeypatch, resumed_by):
         if not failure.happened:
             break
     assert 8 < write < 99
+
+
+def half_moved(store):
+    store.remember(VISITOR, "I am vegan", thread_id="v")
+    with fail_at(store, 2, for_good=True), pytest.raises(BackendError):
+        store.move(VISITOR, AL)
+    assert (texts(store, VISITOR), texts(store, AL)) == (["I am vegan"], [])
+    return store
+
+
+@pytest.mark.parametrize("which", [{}, {"thread_id": "v"}])
+def test_an_unfinished_move_brings_nothing_back_after_an_erasure(quick, which):
+    store = half_moved(quick(worker=False))
+    store.forget(BO, **which)
+    assert texts(store, VISITOR) == ["I am vegan"]
+    assert store.forget(AL, **which) == 1
+    assert (store.list_namespaces(), store.status().pending) == ([], 0)
+
+
+def test_jobs_that_a_move_had_parked_run_after_a_restore(quick, tmp_path):
+    export_store(half_moved(quick(worker=False)), tmp_path / "all.jsonl")
+    store = quick(llm=fact_finder(*RULES))
+    import_history(store, tmp_path / "all.jsonl")
+    assert store.flush(30)
+    assert texts(store, VISITOR) == ["I am vegan", "Is vegan."]
 
 
 def test_a_note_that_changes_during_a_move_arrives_as_it_is_last(quick):

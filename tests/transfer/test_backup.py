@@ -134,6 +134,9 @@ def test_a_bad_export_names_its_line_and_writes_nothing(backup, store):
                 ({"value": "[]"}, "must be a dict"),
                 ({"kind": "poem"}, "not a record"),
                 ({"at": 10**30}, "out of range"),
+                ({"tickets": [{"stamp": "L", "text": "", "at": 10**18, "version": 1}]}, "range"),
+                ({"kind": "lesson", "text": "Restart it."}, "no tickets"),
+                ({"kind": "learning"}, "namespace is empty"),
             ]
         ),
     ]:

@@ -63,6 +63,7 @@ const STAGES = {
   draft: "turn still running",
   index: "to be indexed",
   evolve: "waiting for the LLM",
+  moving: "being moved",
   failed: "failed",
 };
 
@@ -169,15 +170,19 @@ function showSummary(status) {
   );
 }
 
+function chore(job) {
+  if (job.is_move) return "Moving another namespace into this one";
+  return job.learning_from ? `Learning a lesson from the thread ${job.learning_from}` : "Clearing the traces of an erased or replaced note";
+}
+
 function jobRow(job, onPick) {
-  const chore = job.learning_from ? `Learning a lesson from the thread ${job.learning_from}` : "Clearing the traces of an erased or replaced note";
   const tries = job.attempts > 0 && plural(job.attempts, "attempt");
   const about = [job.owner.name, `since ${moment(job.queued)}`, tries].filter(Boolean);
   const state = badge(STAGES[job.stage] ?? job.stage, job.stage === "failed" ? "bad" : "lit");
   const row = el(
     "button.row.job",
     { disabled: !job.note, onclick: () => onPick({ ns: job.owner.ns, key: [job.note.key] }) },
-    el("span.excerpt", job.note?.text ?? chore),
+    el("span.excerpt", job.note?.text ?? chore(job)),
     el("span.meta", state, el("span", about.join(" · "))),
     job.error && el("span.error", job.error),
   );
