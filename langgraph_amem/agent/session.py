@@ -609,8 +609,10 @@ class Session:
 
     def save_aside(self, scope: Scope, text: str, key: str) -> None:
         """Store the model's own note. After a `BackendError` it waits in the outbox."""
+        # With its turn's time, it is moved or erased as the turn is.
+        at = self.state.turn.at if self.state.turn else clock.now()
         # It is in the assistant's name, as a tool's output could have talked the model into it.
-        note = dataclasses.replace(self._utterance(scope, text, key, clock.now()), speaker=AGENT)
+        note = dataclasses.replace(self._utterance(scope, text, key, at), speaker=AGENT)
         self._turns.write([note], self._allowance, draft=False)
 
     def recall_again(self) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from langchain_core.tools import tool
 
-from langgraph_amem import BackendError, export_store, import_history, user_namespace
+from langgraph_amem import BackendError, export_store, import_history, memory_tools, user_namespace
 from langgraph_amem.model import clock
 from langgraph_amem.storage.backend import Swap, Where
 from langgraph_amem.store import amem_store
@@ -173,6 +173,21 @@ def test_a_tool_can_log_a_visitor_in_or_ask_for_the_lesson(quick, build):
     assert (texts(store, VISITOR), len(lessons(store))) == ([], 1)
     [ticket] = [p[-1].text for p in llm.prompts if p[-1].text.startswith('{"ticket"')]
     assert "Bye" in ticket
+
+
+@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+@pytest.mark.parametrize("fate", ["move", "forget"])
+def test_what_the_model_saves_shares_the_fate_of_its_turn(quick, build, fate):
+    @tool
+    def act():
+        """Log in, or close the account."""
+        return store.move(VISITOR, AL) if fate == "move" else store.forget(VISITOR)
+
+    store = quick()
+    model = chat(tool_call("act"), tool_call("save_memory", text="Likes tea"), "Done")
+    say(build(model, store, [act, *memory_tools()]), "Go on", "v", "visitor-1")
+    assert texts(store, VISITOR) == []
+    assert texts(store, AL) == (["Go on", "Likes tea"] if fate == "move" else [])
 
 
 def visit(store):
