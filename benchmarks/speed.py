@@ -48,10 +48,18 @@ from .workload import DIMS, FACT_EVERY, USER, busy_llm, notes_and_questions, rem
 PEER_SIZES, WRITES = (1_000, 10_000), 200
 CROWDS, NOTES_PER_USER = (100, 10_000), 10
 GROWTH_SIZES, STRETCH, REPEATS = (1_000, 5_000, 10_000, 50_000), 24, 5
-LIVE_NOTES, ROUNDS, ROUND_WRITES = 20, 4, 6_000
+LIVE_NOTES, ROUNDS, ROUND_WRITES = 20, 4, 3_000
 CONVERSATIONS, LOAD_SECONDS, THINKING_SECONDS = 16, 20, 0.5
 TICK_SECONDS = 0.001
 BATCH = 20_000  # SqliteStore fails on a much larger one.
+# Each is said once, so that there is as much to erase in a large namespace as in a small one.
+SECRETS = {
+    "By the way, I am allergic to penicillin": "Is allergic to penicillin",
+    "We just moved to a flat in Trondheim": "Lives in a flat in Trondheim",
+    "I got a new job as an actuary last week": "Works as an actuary",
+    "My daughter Ingeborg starts school this year": "Has a daughter called Ingeborg",
+    "I still owe the bank money for my motorcycle": "Owes the bank money for a motorcycle",
+}
 
 Rows = list[list[str]]
 
@@ -235,10 +243,11 @@ def growth(bench: Bench) -> Rows:
                 store.flush()
 
             [stretch] = medians([evolve], range(REPEATS))
-            keys = [fact.key for fact in store.facts(USER)[:300:20]]
-            forgetting = median(
-                milliseconds(store.forget_fact, USER, key) for key in keys if store.get(USER, key)
-            )
+            for said, fact in SECRETS.items():
+                store.remember(USER, said, thread_id="secrets")
+                store.remember(USER, fact, kind="fact", key=fact)
+            store.flush()
+            [forgetting] = medians([partial(store.forget_fact, USER)], SECRETS.values())
         first = first or (stretch, forgetting)
         figures = stretch, stretch / first[0], forgetting, forgetting / first[1]
         rows.append([f"{size:,}", *(f"{figure:.1f}" for figure in figures)])
