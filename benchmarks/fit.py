@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import accumulate
 from pathlib import Path
 from statistics import mean
 
@@ -39,6 +40,7 @@ from .tables import markdown
 FOLDS = 5
 RIDGE = 2e-4
 STEPS = (0.25, 0.3, 0.5, 0.7, 1, 1, 1, 1, 1, 1)  # Newton's first steps overshoot unless damped.
+RARE_SHARE = 0.15
 UNRELATED = "unrelated"
 # Each suite's share of the loss. A missed memory is worse than idle tokens, so the unrelated
 # prompts are the smaller part.
@@ -103,7 +105,9 @@ class Examples:
         """
         note = candidate.record
         counts = Counter(word for c in found for word in _stems_of(c.record.text, c.record.reply))
+        # A long reply holds any common word by chance.
         needed = stems(question.answer) - stems(question.text)
+        needed = frozenset(word for word in needed if counts[word] <= RARE_SHARE * len(found))
         said, replied = (
             needed & stems(note.text),
             needed & stems(note.reply or "") - stems(note.text),
@@ -112,30 +116,36 @@ class Examples:
         def weight(words: frozenset[int]) -> float:
             return sum(math.log((len(found) + 1) / counts[word]) for word in words)
 
+        def gist(block: str) -> float:
+            return weight(said & stems(block)) / weight(said)
+
         def of_message(block: str) -> float:
             as_evidence = evidence_recall([note.text], block)
-            return (as_evidence + weight(said & stems(block)) / weight(said)) / 2
+            return (as_evidence + gist(block)) / 2
 
         def of_reply(block: str) -> float:
             return weight(replied & stems(block)) / weight(replied)
 
         if said:
             self._add_sizes("SAID_KEPT", candidate, query, of_message)
+            self._add_sizes("GIST_KEPT", candidate, query, gist)
         if replied:
             self._add_sizes("REPLY_KEPT", candidate, query, of_reply)
-        for half, (words, score) in enumerate([(said, of_message), (replied, of_reply)]):
+        for half, words in enumerate([said, replied]):
             if words and note.descriptors.covers_reply:
-                self.kept["SUMMARY_KEPT"][half].append(score(note.descriptors.summary))
+                in_summary = words & stems(note.descriptors.summary)
+                self.kept["SUMMARY_KEPT"][half].append(weight(in_summary) / weight(words))
         return weight(replied) / (weight(said | replied) or 1) / 2
 
     def _add_sizes(
         self, name: str, candidate: Candidate, query: Query, score: Callable[[str], float]
     ) -> None:
         note, excerpts = candidate.record, Excerpts(query)
-        length = len(note.text if name == "SAID_KEPT" else note.reply or "")
+        of_message = name in ("SAID_KEPT", "GIST_KEPT")
+        length = len(note.text if of_message else note.reply or "")
         for n, width in enumerate(tuning.WIDTHS):
-            if length > width or name == "CALLS_KEPT":
-                size = Size(n, NONE) if name == "SAID_KEPT" else Size(WHOLE, n)
+            if length > width + tuning.LINE or name == "CALLS_KEPT":
+                size = Size(n, NONE) if of_message else Size(WHOLE, n)
                 self.kept[name][n].append(score(shown(candidate, size, excerpts)))
 
     def _add_either(
@@ -153,6 +163,8 @@ def _stems_of(text: str, reply: str | None) -> frozenset[int]:
 def _is_evidence(note: Record, question: Question, suite: str) -> bool:
     if suite in ("replies", "tickets"):
         return any(each.strip() in (note.reply or "") for each in question.evidence)
+    if note.kind == "fact":
+        return any(s.quote in each for s in note.supports for each in question.evidence)
     return note.text.strip().startswith(tuple(each.strip() for each in question.evidence))
 
 
@@ -265,22 +277,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in ("locomo", "beam", "prefeval", "tau"):
         parser.add_argument(f"--{name}", type=Path, required=True, metavar="PATH")
     add = parser.add_argument
-    add(
-        "--keep",
-        type=Path,
-        metavar="FOLDER",
-        help="keep the stores here; evolved ones fit summaries",
-    )
+    add("--keep", type=Path, metavar="FOLDER", help="keep the stores here")
+    add("--evolved", type=Path, metavar="FOLDER", help="what benchmarks.rubric kept with a model")
     add("--signals", action="store_true", help="also measure what each signal adds")
     options, examples = parser.parse_args(arguments), Examples()
     for suite, conversations in suites(options).items():
         for number, conversation in enumerate(conversations):
             print(conversation.name, file=sys.stderr)
             ask(examples, suite, number, conversation, options.keep)
+    for number, conversation in enumerate(datasets.load_rubrics(options.beam)):
+        if options.evolved and (options.evolved / conversation.name).exists():
+            ask(examples, "BEAM", number, conversation, options.evolved)
     for name, data in examples.choices.items():
         print(report(name, data, options.signals))
     for name, sizes in examples.kept.items():
-        print(f"{name} = {tuple(round(mean(sizes[n]), 2) for n in sorted(sizes))}")
+        kept = [round(mean(sizes[n]), 2) for n in sorted(sizes)]
+        # Few texts are longer than the largest width, and a larger size cannot keep less.
+        print(f"{name} = {tuple(kept if name == 'SUMMARY_KEPT' else accumulate(kept, max))}")
 
 
 if __name__ == "__main__":

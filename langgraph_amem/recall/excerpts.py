@@ -124,7 +124,7 @@ class Excerpts:
             if part.frame is not None:
                 scores[n] += scores[part.frame] * tuning.TURN_FLOW
         if (vector := self._query.vector) is not None and any(p.vector for p in passages):
-            starts, cosines = [], []
+            starts, cosines = list[int](), list[float]()
             for passage in passages:
                 starts.append(text.find(passage.text, starts[-1] if starts else 0))
                 cosines.append(float(vector @ passage.vector) if passage.vector else 0.0)
@@ -218,7 +218,7 @@ def _with_frames(parts: list[_Part], n: int | None) -> Iterator[int]:
 
 def _joined(text: str, parts: list[_Part], shown: dict[int, str]) -> str:
     """The parts with what stood between them, or with a mark where others were left out."""
-    pieces, span = [], text[parts[min(shown)].start : parts[max(shown)].end]
+    pieces, span = list[str](), text[parts[min(shown)].start : parts[max(shown)].end]
     in_lines = "\n" in span or not all(parts[n].is_prose for n in shown)
     for before, after in itertools.pairwise([-1, *sorted(shown), len(parts)]):
         is_inner = before >= 0 and after < len(parts)

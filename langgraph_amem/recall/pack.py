@@ -39,7 +39,7 @@ class _Offer(NamedTuple):
     chars: int  # It is an estimate, so that only the sizes that are bought have to be cut.
 
 
-def offers(candidate: Candidate, *, keyed: bool = True) -> list[_Offer]:
+def offers(candidate: Candidate, *, keyed: bool = True, broad: bool = False) -> list[_Offer]:
     """Return the sizes that a note has, each with its worth."""
     note, lean = candidate.record, candidate.lean
     said, reply, steps = len(note.text), len(note.reply or ""), note.steps
@@ -47,15 +47,17 @@ def offers(candidate: Candidate, *, keyed: bool = True) -> list[_Offer]:
     # "Yes, do that" and "Understood." say little, however cheap they are.
     of_reply = lean * min(1.0, answered / tuning.PASSAGE)
     of_said = (1 - of_reply) * min(1.0, len(note.text[:_MARK_CHARS].encode()) / _MARK_CHARS)
-    if note.kind != "episode":  # Half a fact may be false.
-        return [_Offer(Size(WHOLE, keyed=False), 1.0, said + _MARK_CHARS)]
+    if note.kind != "episode":  # Half a fact may be false, and a digest tells many things.
+        worth = max(1.0, said / tuning.PASSAGE) if note.kind == "digest" else 1.0
+        return [_Offer(Size(WHOLE, keyed=False), worth, said + _MARK_CHARS)]
     messages = [(WHOLE, 1.0, said)]
     replies = [] if note.outcome and answered else [(NONE, 0.0, 0)]  # An outcome judges the reply.
     replies += [(WHOLE, 1.0, answered + _MARK_CHARS)] if answered else []
     for n, width in enumerate(tuning.WIDTHS):
-        if width + _MARK_CHARS < said:
-            messages.append((n, tuning.SAID_KEPT[n], width))
-        chars = min(reply, width) + min(len(steps), _CALLS[n]) * width + _MARK_CHARS
+        # A cut runs over its width, since it keeps its frame and ends with a whole part.
+        if (chars := width + tuning.LINE // 2) < said:
+            messages.append((n, (tuning.GIST_KEPT if broad else tuning.SAID_KEPT)[n], chars))
+        chars = min(reply, width + tuning.LINE) + min(len(steps), _CALLS[n]) * width + _MARK_CHARS
         if chars < answered:
             replies.append((n, (tuning.CALLS_KEPT if steps else tuning.REPLY_KEPT)[n], chars))
     sizes = [
@@ -134,16 +136,18 @@ class Packer:
             wish = wish_of(note, self._request.namespace) if note.kind == "episode" else ""
             if wish and (note.speaker, wording(wish)) not in self._stated:
                 self._buy(candidate, _Offer(Size(WHOLE), 1.0, 0), limit, wish)
-            if note.kind != "episode" or note.pinned:
+            is_repeat = note.kind == "fact" and (note.speaker, wording(note.text)) in self._stated
+            if (note.kind != "episode" or note.pinned) and not is_repeat:
                 sizes = sorted(offers(candidate), key=lambda offer: -offer.worth)
-                fitting = (offer for offer in sizes if offer.chars <= 2 * tuning.WIDTHS[-1])
-                any(self._buy(candidate, offer, limit) for offer in fitting or sizes)
+                any(self._buy(candidate, offer, limit) for offer in sizes)
 
-    def fill(self, candidates: list[Candidate], tokens: int, price: float = 0.0) -> None:
+    def fill(
+        self, candidates: list[Candidate], tokens: int, price: float = 0.0, *, broad: bool = False
+    ) -> None:
         """Spend up to `tokens`, on sizes that add at least `price` for each character."""
         limit, misses = self._limit(tokens), 0
         likely = tuning.LIKELY * sum(candidate.score for candidate in candidates)
-        left = [offers(c, keyed=c.score >= min(1.0, likely)) for c in candidates]
+        left = [offers(c, keyed=c.score >= min(1.0, likely), broad=broad) for c in candidates]
         heap: list[tuple[float, int, _Offer]] = []
 
         def bid(n: int) -> None:
@@ -168,9 +172,7 @@ class Packer:
             if not self._buy(candidates[n], offer, limit):
                 left[n] = [other for other in left[n] if other.chars < offer.chars]
                 if not (left[n] or self._entries) and offer.size.keyed:
-                    left[n] = offers(
-                        candidates[n], keyed=False
-                    )  # Its words matter more than its key.
+                    left[n] = offers(candidates[n], keyed=False)  # Words matter more than a key.
                 is_new = candidates[n].record.stamp not in self._entries
                 misses += tuning.MAX_MISSES if limit - self._used < _MARK_CHARS / 3 else is_new
             bid(n)

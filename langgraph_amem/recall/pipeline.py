@@ -78,7 +78,7 @@ def gather(reader: Reader, request: Request) -> Gathered:
 
 def run(gathered: Gathered, request: Request, reranker: "Reranker | None") -> Stages:
     stages, query = _ranked(gathered), gathered.query
-    last = [c for notes in gathered.last for c in rank.story(notes, 1.0, "recent", None)]
+    last = [c for notes in gathered.last for c in rank.story(notes, tuning.LIKELY, "recent", None)]
     is_close = any(c.closeness >= tuning.CLOSE for c in stages.worthy)
     last = last if stages.confidence <= (0.5 if is_close else tuning.SURE) else []
     truth = Truth(gathered.batch, clock.to_micros(request.now))
@@ -89,10 +89,15 @@ def run(gathered: Gathered, request: Request, reranker: "Reranker | None") -> St
     current = list(filter(None, map(truth.current, stages.worthy)))
     distinct = without_repeats(current, query) if query else []
     relevant = stages.distinct = rank.best_first(fact_or_episode(distinct, truth))
+    if broad := bool(query and query.broad and not query.overview):
+        relevant = rank.spread_over_time(relevant)
     excerpts = Excerpts(query)
     if reranker is not None and query and relevant and not query.overview:
         texts = [shown(c, Size(2, 2), excerpts) for c in relevant[: tuning.RERANKED]]
         relevant = rerank(reranker, query.text, relevant, texts)
+    if query and query.asks_of_reply and sum(c.score for c in relevant[1:]) < 1:
+        # It asks for one thing, and the odds have gathered on that.
+        relevant = [c for c in relevant if c.score >= tuning.LIKELY / 2]
     stages.relevant = relevant
     matched = {candidate.record.stamp: candidate for candidate in relevant}
     stages.standing = [
@@ -110,14 +115,18 @@ def run(gathered: Gathered, request: Request, reranker: "Reranker | None") -> St
     tokens = rank.allowance(stages.confidence, request.max_tokens)
     price = tuning.PRICE / max(1, request.max_tokens)
     if not (last and stages.confidence < tuning.WEAK):
-        packer.fill(relevant, tokens, price)
+        room = request.max_tokens - 2 * tuning.LAST_CONVERSATION_TOKENS * bool(last)
+        packer.fill(relevant, min(tokens, max(room, tuning.MIN_ALLOWANCE)), price, broad=broad)
     packer.fill([c for c in last if truth.holds(c.record)], tuning.LAST_CONVERSATION_TOKENS)
     stages.result = packer.result()
     return stages
 
 
 def passes(note: Record, request: Request) -> bool:
-    return not request.filter or filters.matches(value_of(note), request.filter)
+    wanted = request.filter or {}
+    if note.kind == "lesson":  # It belongs to no project, thread or speaker.
+        wanted = {name: wanted[name] for name in wanted.keys() & {"kind", "at"}}
+    return not wanted or filters.matches(value_of(note), wanted)
 
 
 def is_hidden(note: Record, request: Request) -> bool:
@@ -135,8 +144,10 @@ def is_hidden(note: Record, request: Request) -> bool:
 
 def _ranked(gathered: Gathered) -> Stages:
     """Rank each namespace by itself, and weigh its notes by its confidence."""
-    stages = Stages(query := gathered.query)
-    for found in gathered.found if query else ():
+    if (query := gathered.query) is None:
+        return Stages()
+    stages = Stages(query)
+    for found in gathered.found:
         candidates = rank.ranked(list(found.candidates.values()), query)
         stages.found += candidates
         if confidence := rank.confidence(candidates, query):
@@ -147,7 +158,7 @@ def _ranked(gathered: Gathered) -> Stages:
             stages.confidence = max(stages.confidence, confidence)
     for candidate in stages.worthy:
         candidate.score /= stages.confidence
-    if query and query.favours_self and gathered.facts:
+    if query.favours_self and gathered.facts:
         # "What do you know about me?" gets the profile, and of the turns only what is personal.
         own = [
             c

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -45,8 +46,12 @@ def ranked(candidates: list[Candidate], query: Query) -> list[Candidate]:
     ]
     for candidate, odds in zip(candidates, np.exp(log_odds - log_odds.max()).tolist(), strict=True):
         candidate.score = odds
-        if _is_close(candidate) if candidate.record.steps else candidate.record.reply:
-            candidate.lean = _likelihood(tuning.LEAN, lean_signals(candidate, query))
+        note = candidate.record
+        is_of_user = query.overview and query.favours_self
+        if not is_of_user and (_is_close(candidate) if note.steps else note.reply):
+            lean = _likelihood(tuning.LEAN, lean_signals(candidate, query))
+            # A reply is dear, so doubt counts against it, and it means little without its message.
+            candidate.lean = min(lean * min(1.0, 2 * lean), tuning.SURE)
     return best_first(candidates)
 
 
@@ -71,6 +76,11 @@ def signals(candidates: list[Candidate], query: Query) -> Signals:
         values["reply"] = [c.reply_closeness * c.reply_match for c in candidates]
         values["reply leads"] = [max(0.0, c.reply_match - best) for c in candidates]
         values["reply echoes"] = [c.match * c.reply_match for c in candidates]
+        if not query.asks_of_reply:  # "Another example, please" tells nothing of the user.
+            values["only asks"] = [
+                len(note.text) < tuning.LINE < len(note.reply or "") and "?" in note.text
+                for note in notes
+            ]
         values["quoted"] = _quoted(candidates, query)
         if query.asks_of_reply:
             values["reply asked"] = [c.reply_match + c.match for c in candidates]
@@ -88,7 +98,7 @@ def signals(candidates: list[Candidate], query: Query) -> Signals:
         values["length"] = lengths
         values["names something"] = [english.NAME.search(each) is not None for each in openings]
     elif not query.broad:  # A long message holds some of the query's words by chance.
-        values["wordy"] = [strength * length for length in lengths]
+        values["wordy"] = [strength * max(length, math.log(tuning.LINE)) for length in lengths]
     if query.favours_self and not query.asks_of_reply:
         own = (min(c.about_oneself, tuning.CLEARLY_OWN) for c in candidates)
         values["about oneself"] = [(1 - strength) * each for each in own]
@@ -148,7 +158,7 @@ def with_threads(worthy: list[Candidate], found: Found, query: Query) -> list[Ca
         acts, odds = any(note.steps for note in notes), math.sqrt(best.score)
         if not acts:
             notes = [note for note in notes if note.kind == "digest"]
-            odds = min(1.0, sum(c.score for c in own) - best.score) * query.broad
+            odds = min(2.0, tuning.DIGEST_SHARE * (sum(c.score for c in own) - best.score))
         told = story(notes, odds, "linked", best.record.key)
         ending = max((c.record.created for c in told if c.record.steps), default=0)
         for candidate in own:  # A price that was quoted on the way may never have been paid.
@@ -178,6 +188,18 @@ def story(notes: list[Record], odds: float, reason: Reason, via: str | None) -> 
         lean = tuning.ACTION_LEAN if turn.steps else 0.5
         told[turn.stamp] = Candidate(turn, odds * share, reason, via, lean)
     return list(told.values())
+
+
+def spread_over_time(candidates: list[Candidate]) -> list[Candidate]:
+    """Flatten the odds, and lower a note's for each better one from the same part of the period."""
+    times = [c.record.at for c in candidates]
+    start, span = min(times, default=0), max(times, default=0) - min(times, default=0) + 1
+    better: Counter[int] = Counter()
+    for candidate in candidates:
+        part = (candidate.record.at - start) * tuning.BEST_FEW // span
+        candidate.score = math.sqrt(candidate.score / (1 + tuning.CROWDING * better[part]))
+        better[part] += 1
+    return best_first(candidates)
 
 
 def _is_close(c: Candidate) -> bool:
@@ -241,7 +263,7 @@ def worth_showing(candidates: list[Candidate]) -> list[Candidate]:
             return False
         if not are_few or c.asked_for or c.match or c.reply_match or c.flow or c.linked:
             return True
-        return c.score >= tuning.LIKELY / 2 and _tilted_closeness(c) >= tuning.MIN_CLOSENESS
+        return c.score >= tuning.LIKELY / 4 and _tilted_closeness(c) >= tuning.MIN_CLOSENESS
 
     return list(filter(is_worth, candidates))
 

@@ -226,7 +226,8 @@ class _Searches:
     """The searches of one scope."""
 
     def __init__(self, batch: Batch, where: Where, query: Query, pool: int) -> None:
-        self._batch, self._where, self._query, self._pool = batch, where, query, pool
+        self._batch, self._where, self._query = batch, where, query
+        self._pool = tuning.MAX_POOL if query.broad else pool
         self._zero, self._one = map(batch.reader.embedder.query_closeness, (0.0, 1.0))
         self._scores: dict[str, Scores] = {}
         self._is_tilted = query.landmarks is not None and query.favours_self
@@ -282,8 +283,9 @@ class _Searches:
         for id_, note in batch.notes(around).items():
             found.setdefault(id_, Candidate(note))
         self._match()
-        for id_ in found.keys() & own if query.landmarks else ():
-            found[id_].about_oneself = own[id_] - query.landmarks.about_oneself.middle
+        middle = query.landmarks.about_oneself.middle if query.landmarks else 0.0
+        for id_ in found.keys() & own:
+            found[id_].about_oneself = own[id_] - middle
         for id_ in batch.vectors.keys() & long:
             found[id_].passages = batch.reader.passages_of(batch.records[id_], batch.vectors[id_])
         if not query.overview:
@@ -293,7 +295,12 @@ class _Searches:
         query, where = self._query, self._where
         deep, shallow = self._pool + extra, tuning.SIDE_POOL + extra
         if query.overview:
-            return {"latest": Listing(replace(where, kinds=NOTE_KINDS), deep, Order("at", True))}
+            own = query.landmarks.about_oneself.direction if query.landmarks else None
+            direction = own.tolist() if own is not None and query.favours_self else []
+            return {
+                "latest": Listing(replace(where, kinds=NOTE_KINDS), deep, Order("at", True)),
+                "own": Search("dense", direction, where, deep),
+            }
         vector = tilted = [] if query.vector is None else query.vector.tolist()
         if self._is_tilted and query.vector is not None and query.landmarks:
             tilt = tuning.SEARCH_TILT / (self._one - self._zero)
@@ -342,8 +349,9 @@ class _Searches:
         query, found = self._query, self.found.candidates
         if query.overview:  # With no subject to match, the newer a note, the better.
             latest = sorted(found.values(), key=lambda c: (-c.record.at, -c.record.created))
+            fading = tuning.UNRELATED if self._is_tilted else 1.0  # Who someone is fades slowly.
             for place, candidate in enumerate(latest):
-                candidate.match, candidate.asked_for = 1 - place / len(latest), True
+                candidate.match, candidate.asked_for = 1 - fading * place / len(latest), True
             return
 
         def scores(*names: str) -> Scores:

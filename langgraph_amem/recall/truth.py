@@ -72,7 +72,8 @@ class Truth:
 
     def prepare(self, notes: Iterable[Record]) -> None:
         """Read, in one request, what these notes point to, as far as that can be told yet."""
-        waiting, seen, unread = list(notes), set(), set()
+        waiting = list(notes)
+        seen, unread = set[tuple[Namespace, str]](), set[tuple[Namespace, str]]()
         lenders = {
             (note.namespace, loan.source.key)
             for note in self._batch.records.values()
@@ -227,8 +228,8 @@ def _distinct(alike: list[Candidate]) -> list[Candidate]:
             later.append(candidate)
         else:
             later[0].score = max(later[0].score, candidate.score)
-    stamps = {candidate.record.stamp for group in kept.values() for candidate in group}
-    return [candidate for candidate in alike if candidate.record.stamp in stamps]
+    chosen = {id(candidate) for group in kept.values() for candidate in group}
+    return [candidate for candidate in alike if id(candidate) in chosen]
 
 
 def fact_or_episode(candidates: list[Candidate], truth: Truth) -> list[Candidate]:

@@ -4,50 +4,52 @@
 
 # They add up to the log-odds that a note is the one needed. See `rank.signals`.
 RANKING = {
-    "closeness": 2.51,
-    "reach": 6.25,
-    "reply": 2.64,
-    "reply leads": 2.4,
-    "reply asked": 1.85,
-    "reply echoes": -1.99,
-    "wordy": -2.26,
-    "quoted": 2.93,
-    "broad": -3.8,
-    "answer": 1.47,
-    "question": -0.39,
-    "period": 5.0,
-    "says when": 1.72,
+    "closeness": 2.57,
+    "reach": 5.47,
+    "reply": 3.22,
+    "reply leads": 2.08,
+    "reply asked": 1.94,
+    "reply echoes": -1.95,
+    "wordy": -2.61,
+    "only asks": -0.67,
+    "quoted": 2.1,
+    "broad": -3.0,
+    "answer": 1.46,
+    "question": -0.4,
+    "period": 5.01,
+    "says when": 1.56,
     "speaker": 2.57,
     "keywords": 0.62,
-    "thread": 1.32,
-    "length": 0.33,
+    "thread": 1.64,
+    "length": 0.35,
     "names something": 0.76,
-    "about oneself": 4.92,
-    "first person": 1.74,
+    "about oneself": 5.7,
+    "first person": 1.45,
 }
 # They add up to the log-odds that the query needs any memory. See `rank.confidence_signals`.
 CONFIDENCE = {
-    "constant": -2.22,
-    "closeness": 3.57,
-    "tilted closeness": 5.07,
-    "speaker": 5.76,
-    "asks of the past": 3.49,
-    "depends on who asks": 7.92,
-    "reply closeness": 6.09,
-    "vagueness": -7.09,
+    "constant": -2.28,
+    "closeness": 3.73,
+    "tilted closeness": 5.32,
+    "speaker": 5.7,
+    "asks of the past": 3.34,
+    "depends on who asks": 7.9,
+    "reply closeness": 5.87,
+    "vagueness": -6.99,
 }
 # They add up to the log-odds that what is needed lies in the reply. See `rank.lean_signals`.
 LEAN = {
-    "constant": -5.7,
-    "asks of reply": 4.14,
-    "reply leads": 2.64,
-    "closeness": 6.11,
+    "constant": -6.3,
+    "asks of reply": 4.66,
+    "reply leads": 3.94,
+    "closeness": 7.27,
 }
 # What a message and a reply keep of their worth at each of `WIDTHS`, and in an LLM's summary.
-SAID_KEPT = (0.2, 0.35, 0.5, 0.61)
-REPLY_KEPT = (0.2, 0.31, 0.39, 0.51)
-CALLS_KEPT = (0.8, 0.89, 1.0, 1.0)
-SUMMARY_KEPT = (0.8, 0.4)
+SAID_KEPT = (0.25, 0.29, 0.42, 0.43)
+REPLY_KEPT = (0.27, 0.28, 0.38, 0.49)
+CALLS_KEPT = (0.89, 0.96, 1.0, 1.0)
+GIST_KEPT = (0.49, 0.58, 0.84, 0.86)  # Of a message, for a broad query.
+SUMMARY_KEPT = (0.82, 0.23)
 
 # Log-odds that cannot be fitted, because the data has no feedback and few identifiers.
 IDENTIFIER_WEIGHT = 5.0  # This is more than a neighbour can gain, so an exact match comes first.
@@ -83,6 +85,7 @@ SEEDS = 20  # Only the best matches pass anything on.
 MESSAGE_FLOW = 0.85  # Lone messages lean on each other, as "yes, last Friday" does.
 TURN_FLOW = 0.5  # A turn that holds its own reply mostly stands alone.
 ACTION_LEAN = 0.9  # In a thread's last actions, the calls and the reply are what is needed.
+DIGEST_SHARE = 0.2  # A digest gets this share of the odds that lie thinly over its thread.
 BEST_FEW = 6  # This many of the best matches have their threads, passages and words looked into.
 LAST_TURNS = 3  # This many turns, or turns with tool calls, make its ending.
 THREAD_TURNS = 16  # A thread is read this far on each side of its best match.
@@ -98,8 +101,9 @@ MIN_CLOSENESS = 0.1  # Among a few notes, one that nothing else reached must be 
 LINE, PASSAGE = 140, 500  # In characters.
 WIDTHS = (LINE // 2, LINE, PASSAGE, 3 * PASSAGE)  # What each size shows of a message or a reply.
 CALLS = (1, 2, 3, 6)  # The tool calls that it shows.
-PRICE = 0.003  # A size must be worth this much, in the best note's odds, for the whole budget.
-LIKELY = 0.05  # A note with this share of all the odds gets its key even in a full block.
+PRICE = 0.001  # A size must be worth this much, in the best note's odds, for the whole budget.
+LIKELY = 0.1  # A note with this share of all the odds gets its key even in a full block.
+CROWDING = 0.2  # For a broad query, this is what each better turn of the same time takes off.
 STANDING_SHARE = 0.3  # Notes that the query did not ask for may take this share of the budget.
 MAX_STANDING = 64
 LAST_CONVERSATION_TOKENS = 100

@@ -100,7 +100,7 @@ ABOUT_THE_TASK = re.compile(
     r"|different|aspects|topics|only)\b ?",
     re.IGNORECASE,
 )
-NAMES_A_CONDITION = re.compile(r"\b(?:when(?:ever)?|if) (?:I|we) (?:ask|discuss|talk)\b", re.I)
+NAMES_A_CONDITION = re.compile(r"\bwhen(?:ever)? (?:\w+ ){0,2}(?:ask|discuss)\w* (?:about|for)\b")
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
 ORDINALS = {name: str(n) for n, name in enumerate(_ORDINALS.split(), 1)}
 FIRST_PERSON = re.compile(r"\b(?:I|i|[Mm][ye]|[Ww]e|[Oo]ur|us)\b")
