@@ -53,6 +53,23 @@ def test_the_next_customer_gets_the_lesson_and_cannot_tell_whose_it_was(open_sto
     assert {item.value["kind"] for item in store.search(ANA)} == {"episode"}
 
 
+def test_a_projects_filter_lets_lessons_through_but_no_other_shared_note(open_at):
+    store = open_at(llm=teacher(), embeddings=InstantEmbeddings())
+    learned(store, ANA, metadata={"project": "apollo"})
+    store.remember(LESSONS, "The router manual explains E-417")
+
+    def kinds(wanted):
+        hits = store.recall(BEN, "My router shows E-417", shared=[LESSONS], filter=wanted).hits
+        return [hit.note.kind for hit in hits]
+
+    assert sorted(kinds(None)) == ["episode", "lesson"]
+    for wanted in ({"metadata.project": "zeus"}, {"metadata": {"project": {"$in": ["zeus"]}}}):
+        assert kinds(wanted) == ["lesson"]
+        assert kinds(wanted | {"kind": "episode"}) == []
+        assert kinds(wanted | {"at": {"$lt": "2020-01-01"}}) == []
+    assert store.search(LESSONS, filter={"metadata.project": "zeus"}) == []
+
+
 def test_tickets_that_are_learned_at_once_make_one_lesson(open_at):
     def reworded(request):
         return FIRMWARE | {"problem": f"E-417 is shown, {next(ways)}."}

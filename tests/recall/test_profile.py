@@ -74,6 +74,18 @@ def test_a_wish_stands_at_once_with_no_llm_and_only_for_its_user_and_scope(quick
     assert quick_store.profile(AL).hits == ()
 
 
+@pytest.mark.parametrize(
+    "query", ["Write a haiku", "Bills in euros?", "What do you know about me?"]
+)
+def test_a_wish_of_both_a_project_and_no_project_is_shown_once(quick_store, query):
+    for project in (None, "zeus"):
+        scope = {"metadata": {"project": project}}
+        wanted = {"metadata.project": {"$in": [project, None]}}
+        quick_store.remember(AL, "Wants bills in euros", kind="fact", filter=wanted, **scope)
+    assert len(quick_store.facts(AL)) == 2
+    assert quick_store.recall(AL, query, filter=wanted).text.count("euros") == 1
+
+
 def test_a_message_stands_only_while_a_wish_is_left_in_it(quick_store):
     quick_store.remember(AL, "Always answer in metric. Never use emoji. I cycle.", key="w")
     for wish, stands in [("Never use emoji", True), ("Answer in metric", False)]:
