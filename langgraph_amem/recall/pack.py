@@ -67,7 +67,8 @@ def offers(candidate: Candidate, *, keyed: bool = True, broad: bool = False) -> 
     ]
     if (summary := len(note.descriptors.summary)) and summary < said + reply and not note.outcome:
         kept, also = tuning.SUMMARY_KEPT
-        also *= of_reply * note.descriptors.covers_reply
+        # The gist of a reply comes almost free, so it counts even if the query does not ask for it.
+        also *= note.descriptors.covers_reply * min(1.0, answered / tuning.PASSAGE) * (1 + broad)
         sizes.append((Size(NONE, NONE, True, keyed), of_said * kept + also, summary))
         sizes.append((Size(WHOLE, NONE, True, keyed), of_said + also, said + summary + _MARK_CHARS))
     return [

@@ -114,7 +114,7 @@ def run(gathered: Gathered, request: Request, reranker: "Reranker | None") -> St
     packer.add_standing(stages.standing)
     tokens = rank.allowance(stages.confidence, request.max_tokens)
     price = tuning.PRICE / max(1, request.max_tokens)
-    if not (last and stages.confidence < tuning.WEAK):
+    if not (last and stages.confidence < tuning.MIN_CONFIDENCE):
         room = request.max_tokens - 2 * tuning.LAST_CONVERSATION_TOKENS * bool(last)
         packer.fill(relevant, min(tokens, max(room, tuning.MIN_ALLOWANCE)), price, broad=broad)
     packer.fill([c for c in last if truth.holds(c.record)], tuning.LAST_CONVERSATION_TOKENS)

@@ -191,13 +191,13 @@ def story(notes: list[Record], odds: float, reason: Reason, via: str | None) -> 
 
 
 def spread_over_time(candidates: list[Candidate]) -> list[Candidate]:
-    """Flatten the odds, and lower a note's for each better one from the same part of the period."""
+    """A note adds less for each better one from the same part of the whole period."""
     times = [c.record.at for c in candidates]
     start, span = min(times, default=0), max(times, default=0) - min(times, default=0) + 1
     better: Counter[int] = Counter()
     for candidate in candidates:
         part = (candidate.record.at - start) * tuning.BEST_FEW // span
-        candidate.score = math.sqrt(candidate.score / (1 + tuning.CROWDING * better[part]))
+        candidate.score /= 1 + tuning.CROWDING * better[part]
         better[part] += 1
     return best_first(candidates)
 
@@ -223,8 +223,11 @@ def confidence(candidates: list[Candidate], query: Query) -> float:
     if likelihood < tuning.MIN_CONFIDENCE:
         # Among a few notes, a shared word is seldom chance.
         shares_a_word = len(candidates) < tuning.MIN_POOL and any(c.keywords for c in candidates)
-        in_doubt = query.personal or shares_a_word or _may_be_foreign(query)
-        return tuning.MIN_CONFIDENCE if in_doubt else 0.0
+        if has_subject and (query.personal or shares_a_word):
+            return tuning.MIN_CONFIDENCE
+        return (
+            tuning.MIN_CONFIDENCE / 2 * (query.personal or shares_a_word or _may_be_foreign(query))
+        )
     return likelihood
 
 
@@ -261,7 +264,9 @@ def worth_showing(candidates: list[Candidate]) -> list[Candidate]:
         is_idle = len(note.text) < tuning.LINE // 2 and is_small_talk(note.text)
         if is_idle and not (c.answers or c.reply_match > c.match or note.steps or note.outcome):
             return False
-        if not are_few or c.asked_for or c.match or c.reply_match or c.flow or c.linked:
+        if not are_few or c.asked_for or c.keywords or c.reply_match or c.flow or c.linked:
+            return True
+        if c.match > tuning.UNRELATED:
             return True
         return c.score >= tuning.LIKELY / 4 and _tilted_closeness(c) >= tuning.MIN_CLOSENESS
 

@@ -198,9 +198,10 @@ def find(
     if len(_likely_speakers) > tuning.DEEP_POOL**2:
         _likely_speakers.clear()
     _likely_speakers.difference_update(hash((place, name)) for name in probes.keys() - names)
-    _likely_speakers.update(hash((place, name)) for name in names)
     notes = [c.record for each in searches for c in each.found.candidates.values()]
-    if others := _also_named(query, notes):
+    speakers = set(map(first_name, {note.speaker: note for note in notes}.values()))
+    _likely_speakers.update(hash((place, name)) for name in names | speakers)
+    if others := _also_named(query, speakers, notes):
         query = replace(query, speakers=query.speakers | others)
     yield from lockstep(*(each.second(query) for each in searches))
     return query, [each.found for each in searches]
@@ -210,10 +211,9 @@ def first_name(note: Record) -> str:
     return "".join(terms.name_words(note.speaker or "")[:1])
 
 
-def _also_named(query: Query, notes: list[Record]) -> set[str]:
+def _also_named(query: Query, speakers: set[str], notes: list[Record]) -> set[str]:
     """A name without a capital to show it, as "bill", is one unless a note uses it as a word."""
-    speakers = {note.speaker: note for note in notes if note.speaker}
-    names = set(map(first_name, speakers.values())) - query.speakers - english.ROLES
+    names = speakers - query.speakers - english.ROLES - {""}
     return {
         name
         for name in names.intersection(terms.name_words(query.text) if names else ())

@@ -91,8 +91,7 @@ LAST_TURNS = 3  # This many turns, or turns with tool calls, make its ending.
 THREAD_TURNS = 16  # A thread is read this far on each side of its best match.
 
 # Abstaining.
-MIN_CONFIDENCE = 0.1  # Below this, no note is shown for matching.
-WEAK = 0.2  # Below this, the last conversation takes the place of the matches.
+MIN_CONFIDENCE = 0.2  # Below this, the matches give way to the last conversation, or to nothing.
 SURE = 0.75  # From this confidence on, the whole budget may be used.
 MIN_ALLOWANCE = 200  # A doubtful query gets this many tokens: a missed allergy costs far more.
 MIN_CLOSENESS = 0.1  # Among a few notes, one that nothing else reached must be this close.
