@@ -16,7 +16,7 @@ from ..model.record import Link, Namespace, Record
 from ..storage import marks
 from ..storage.backend import Between, Listing, Order, Search, Vectors, Where
 from ..storage.embedding import Matrix
-from ..storage.narrowing import required_marks
+from ..storage.marks import required_marks
 from ..storage.reader import NOTE_KINDS, Passages, Reader, point_id
 from ..text import english, terms
 from ..text.words import is_small_talk

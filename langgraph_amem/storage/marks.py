@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..model.filters import OPERATORS
 from ..model.note import value_of
 from ..model.record import Namespace, Record, Stage
 from .backend import Where
@@ -22,6 +23,8 @@ FILTERED = "filtered"  # It was said under a filter.
 LARGE = "large"  # Reading it takes long enough to keep it out of a crowded call.
 MANY_VALUES = "values"  # The item has too many values to list, so it passes every look-up.
 PENDING: tuple[Stage, ...] = ("draft", "index", "evolve")
+_MAX_NARROWING = 4
+_MAX_CHOICES = 256
 _MAX_VALUE_MARKS = 32
 _MAX_MARKED_CHARS = 128
 # Each distinct mark costs memory, and these differ in every note but are seldom filtered on.
@@ -93,6 +96,30 @@ def marks_of(record: Record) -> list[str]:
         values = list(_value_marks(value_of(record), ""))
         marks += values if len(values) <= _MAX_VALUE_MARKS else [MANY_VALUES]
     return marks
+
+
+def required_marks(wanted: Mapping[str, Any]) -> tuple[tuple[str, ...], ...]:
+    """The part of a filter that the index can apply. A match has one mark from each group."""
+    return tuple((*group, MANY_VALUES) for group in _choices(wanted, ""))[:_MAX_NARROWING]
+
+
+def _choices(wanted: Mapping[str, Any], path: str) -> Iterator[list[str]]:
+    for name, condition in wanted.items():
+        if name == "$in":
+            if len(condition) > _MAX_CHOICES or None in condition:  # A missing field has no mark.
+                continue
+            found = [value(path[:-1], each) for each in condition]
+        elif name == "$eq":
+            found = [value(path[:-1], condition)]
+        elif name in OPERATORS:
+            continue
+        elif isinstance(condition, Mapping):
+            yield from _choices(condition, f"{path}{name}.")
+            continue
+        else:
+            found = [value(path + name, condition)]
+        if all(found):
+            yield list(filter(None, found))
 
 
 def _value_marks(fields: Mapping[str, Any], prefix: str) -> Iterator[str]:

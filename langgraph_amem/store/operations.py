@@ -33,7 +33,7 @@ from ..model.note import value_of
 from ..model.record import Namespace, Record
 from ..recall.rank import rank
 from ..storage.backend import Order, Search, Where
-from ..storage.narrowing import required_marks
+from ..storage.marks import required_marks
 from ..storage.reader import NOTE_KINDS, PAGE, VISIBLE_KINDS
 from ..storage.records import Records
 from ..text.terms import Terms, query_terms

@@ -17,6 +17,7 @@ from ..storage.records import Records, RecordUpdate
 from . import tuning
 
 WINDOW = 96  # The oldest jobs, among which threads are put together. That is four stretches.
+_SAMPLE = 24  # With fewer jobs of a kind, listing them saves a request for their namespaces.
 _OLDEST_FIRST = Order("queued")
 
 
@@ -63,9 +64,18 @@ class Queue:
         head = next((r for r in heads if r.job and r.job.stage == "evolve"), None)
         return Line(head, [record for record in window if record.job], lacking)
 
-    def exist(self, kinds: Sequence[Where]) -> list[bool]:
-        """Whether any record is of each kind, in one request."""
-        return list(map(bool, self._records.fetch([Listing(each, 1) for each in kinds]).scores))
+    def survey(
+        self, tested: Sequence[Where], located: Sequence[Where]
+    ) -> tuple[list[bool], list[list[Namespace]]]:
+        """Whether any record passes each test, and the namespaces of each kind to locate."""
+        listings = [*(Listing(w, 1) for w in tested), *(Listing(w, _SAMPLE) for w in located)]
+        fetched = self._records.fetch(listings)
+        return list(map(bool, fetched.scores[: len(tested)])), [
+            self._records.namespaces(where)
+            if len(ids) == _SAMPLE
+            else list({record.namespace for record in fetched.found(ids).values()})
+            for where, ids in zip(located, fetched.scores[len(tested) :], strict=True)
+        ]
 
     def newest(self, stage: Stage) -> Record | None:
         found = self._records.first(in_stage(stage), Order("queued", descending=True))

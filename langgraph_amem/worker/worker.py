@@ -198,7 +198,7 @@ class Worker:
             self._next_poll = time.monotonic() + self._poll_seconds
 
     def _look_for_work(self) -> _Work:
-        """Give the lanes the namespaces that have jobs. With none, this is a single request."""
+        """Give the lanes the namespaces that have jobs. With few, this is a single request."""
         wheres: dict[LaneName, Where] = {
             "index": in_stage("index"),
             "embed": unembedded(),
@@ -206,18 +206,17 @@ class Worker:
         }
         abandoned = drafts(clock.after(-tuning.DRAFT_SECONDS))
         # A job makes others as it ends, so only a listing of all kinds shows that none is left.
-        kinds = [_RUNNABLE, _FLUSHED, abandoned, *wheres.values()]
-        exists, is_flushed, is_abandoned, *found = self._queue.exist(kinds)
+        kinds = [_FLUSHED, *wheres.values()] if self._runs_jobs else []
+        (exists, is_abandoned), found = self._queue.survey([_RUNNABLE, abandoned], kinds)
         if not self._runs_jobs:
             return _Work(exists, is_new=False)
         is_new = is_abandoned and self._requeue("draft", abandoned) > 0
-        for name, where in itertools.compress(wheres.items(), found):
-            namespaces = self._records.namespaces(where)
+        flushed, *waiting = found
+        for name, namespaces in zip(wheres, waiting, strict=True):
             random.Random().shuffle(namespaces)  # Or every process would go for the same job first.
             is_new |= sum(map(self._lanes[name].offer_if_new, namespaces)) > 0
-        if is_flushed and not self._dispatcher.is_over_budget:
-            for namespace in self._records.namespaces(_FLUSHED):
-                self._lanes["evolve"].offer(namespace)
+        for namespace in () if self._dispatcher.is_over_budget else flushed:
+            self._lanes["evolve"].offer(namespace)
         return _Work(exists or is_new, is_new)
 
     def _relieve(self) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from langgraph_amem import export_store, import_history
 from langgraph_amem.storage.backend import Where
-from langgraph_amem.storage.narrowing import required_marks
+from langgraph_amem.storage.marks import required_marks
 from langgraph_amem.store.amem_store import internals_of
 from langgraph_amem.testing import InstantEmbeddings
 
