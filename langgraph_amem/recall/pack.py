@@ -13,8 +13,7 @@ from typing import NamedTuple
 from ..model.note import note_of
 from ..model.record import Record
 from . import block, quoting, tuning
-from .calls import call_lines
-from .excerpts import GAP, Excerpts
+from .excerpts import GAP, Excerpts, call_lines
 from .result import Hit, Recall, Request
 from .search import Candidate
 from .truth import is_bare, stated_by, wish_of, wording
@@ -43,17 +42,23 @@ def offers(candidate: Candidate, *, keyed: bool = True, broad: bool = False) -> 
     """Return the sizes that a note has, each with its worth."""
     note, lean = candidate.record, candidate.lean
     said, reply, steps = len(note.text), len(note.reply or ""), note.steps
-    answered = reply + sum(len(s.tool) + len(s.arguments) + len(s.result) for s in steps)
+    answered = reply
+    for step in steps:
+        answered += len(step.tool) + len(step.arguments) + len(step.result)
     # "Yes, do that" and "Understood." say little, however cheap they are.
     of_reply = lean * min(1.0, answered / tuning.PASSAGE)
     of_said = (1 - of_reply) * min(1.0, len(note.text[:_MARK_CHARS].encode()) / _MARK_CHARS)
     if note.kind != "episode":  # Half a fact may be false, and a digest tells many things.
         worth = max(1.0, said / tuning.PASSAGE) if note.kind == "digest" else 1.0
         return [_Offer(Size(WHOLE, keyed=False), worth, said + _MARK_CHARS)]
+    if not answered and said <= tuning.LINE:
+        return [_Offer(Size(WHOLE, keyed=False), of_said, said + _MARK_CHARS)]
     messages = [(WHOLE, 1.0, said)]
     replies = [] if note.outcome and answered else [(NONE, 0.0, 0)]  # An outcome judges the reply.
     replies += [(WHOLE, 1.0, answered + _MARK_CHARS)] if answered else []
     for n, width in enumerate(tuning.WIDTHS):
+        if width > max(said, answered):
+            break
         # A cut runs over its width, since it keeps its frame and ends with a whole part.
         if (chars := width + tuning.LINE // 2) < said:
             messages.append((n, (tuning.GIST_KEPT if broad else tuning.SAID_KEPT)[n], chars))
@@ -87,6 +92,8 @@ def _is_cut(note: Record, size: Size) -> bool:
 def shown(candidate: Candidate, size: Size, excerpts: Excerpts, remarks: Sequence[str] = ()) -> str:
     """Return a note's lines at one size."""
     note, passages = candidate.record, candidate.passages
+    if size.said == WHOLE and not (note.reply or note.steps or size.summary):
+        return block.entry(note, note.text, remarks=remarks)
     text, reply, calls = "", None, []
     if size.said != NONE:
         text = excerpts.of(note.text, _WIDTHS[size.said], passages.text if passages else ())
@@ -148,13 +155,23 @@ class Packer:
         """Spend up to `tokens`, on sizes that add at least `price` for each character."""
         limit, misses = self._limit(tokens), 0
         likely = tuning.LIKELY * sum(candidate.score for candidate in candidates)
-        left = [offers(c, keyed=c.score >= min(1.0, likely), broad=broad) for c in candidates]
-        heap: list[tuple[float, int, _Offer]] = []
+        left: dict[int, list[_Offer]] = {}
+        # Most notes are never bought, so at first each bids by its length alone.
+        heap: list[tuple[float, int, _Offer | None]] = [
+            (
+                -c.score / (min(len(c.record.text), tuning.LINE + tuning.LINE // 2) + _MARK_CHARS),
+                n,
+                None,
+            )
+            for n, c in enumerate(candidates)
+        ]
+        heapq.heapify(heap)
 
         def bid(n: int) -> None:
             """Queue the larger size that adds most for each character."""
             held = self._entries.get(candidates[n].record.stamp)
-            worth, chars = (held.offer.worth, held.offer.chars) if held else (0.0, 0)
+            worth = held.offer.worth if held else 0.0
+            chars = min(held.offer.chars, len(held.text)) if held else 0
             if not held and candidates[n].record.stamp in self._wishes:  # Its words are shown.
                 worth = max((o.worth for o in left[n] if o.size.reply == NONE), default=0.0)
             gains = [
@@ -165,22 +182,25 @@ class Packer:
             if gains and (value := (best := max(gains))[0] * candidates[n].score) >= price:
                 heapq.heappush(heap, (-value, n, best[1]))
 
-        for n in range(len(candidates)):
-            bid(n)
         while heap and (misses < tuning.MAX_MISSES or not self._entries):
             _, n, offer = heapq.heappop(heap)
-            left[n].remove(offer)
-            if not self._buy(candidates[n], offer, limit):
+            if offer is None:
+                keyed = candidates[n].score >= min(1.0, likely)
+                left[n] = offers(candidates[n], keyed=keyed, broad=broad)
+            elif self._buy(candidates[n], offer, limit):
+                left[n] = [other for other in left[n] if other.worth > offer.worth]
+            else:
                 left[n] = [other for other in left[n] if other.chars < offer.chars]
                 if not (left[n] or self._entries) and offer.size.keyed:
                     left[n] = offers(candidates[n], keyed=False)  # Words matter more than a key.
                 is_new = candidates[n].record.stamp not in self._entries
                 misses += tuning.MAX_MISSES if limit - self._used < _MARK_CHARS / 3 else is_new
-            bid(n)
+            if left[n]:
+                bid(n)
         for entry in sorted(self._entries.values(), key=lambda each: -each.candidate.score):
             if not (size := entry.offer.size).keyed and _is_cut(entry.placed.note, size):
-                keyed = entry.offer._replace(size=size._replace(keyed=True))
-                if not self._buy(entry.candidate, keyed, limit):
+                with_key = entry.offer._replace(size=size._replace(keyed=True))
+                if not self._buy(entry.candidate, with_key, limit):
                     break
 
     def result(self) -> Recall:

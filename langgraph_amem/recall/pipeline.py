@@ -13,10 +13,10 @@ from . import profile, rank, tuning
 from .excerpts import Excerpts
 from .pack import Packer, Size, shown
 from .query import Query, needs_search
-from .reranking import Reranker, rerank
+from .rank import Reranker, rerank
 from .result import Recall, Request
 from .search import Batch, Candidate, Found, Hidden, find, last_conversation, lockstep, narrowed
-from .truth import Truth, fact_or_episode, is_for_one_subject, standing, without_repeats
+from .truth import Truth, fact_or_episode, is_for_one_subject, read_ahead, standing, without_repeats
 
 __all__ = ["Reranker", "recall"]
 
@@ -64,11 +64,12 @@ def gather(reader: Reader, request: Request) -> Gathered:
     pool = min(tuning.MAX_POOL, max(tuning.MIN_POOL, pool))
     search = find(batch, scopes, request.query, request.now, recent=request.recent, pool=pool)
     is_first = request.opens_thread and bool(request.query.strip())
-    searched, facts, last, *always = batch.run(
+    searched, facts, last, _, *always = batch.run(
         lockstep(
             search if needs_search(request.query, request.recent) else lockstep(),
             profile.facts(batch, scopes[0]) if asks_for_overview(request.query) else lockstep(),
             last_conversation(batch, scopes[0]) if is_first else lockstep(),
+            read_ahead(batch),
             *(standing(batch, where, now, is_own=where is scopes[0]) for where in scopes),
         )
     )

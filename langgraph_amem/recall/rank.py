@@ -1,25 +1,39 @@
-"""Each note's odds of being needed, and how likely the query is to need any."""
+"""Each note's odds of being needed, how likely the query is to need any, and the reranker."""
 
+import dataclasses
 import heapq
+import logging
 import math
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from langchain_core.documents import BaseDocumentCompressor, Document
 
+from ..calls import Breaker, remaining
 from ..model.record import Record
 from ..storage.backend import Where
 from ..storage.reader import Reader
 from ..text import english
 from ..text.words import is_small_talk, words
-from . import dates, tuning
-from .query import Query
+from . import tuning
+from .query import Query, mentions_time
 from .result import Reason
 from .search import Batch, Candidate, Found, Hidden, find, first_name
 
 Signals = dict[str, Sequence[float]]  # For each signal, its value for each candidate.
 _OUTCOMES = {None: 0, "worked": 1, "approved": 1, "failed": -1, "rejected": -1}
+
+if TYPE_CHECKING:
+    from fastembed.rerank.cross_encoder import TextCrossEncoder
+
+Reranker: TypeAlias = "BaseDocumentCompressor | TextCrossEncoder"
+
+_log = logging.getLogger("langgraph_amem")
+_breakers: dict[int, Breaker] = {}  # By the reranker's id, as a compressor cannot be hashed.
 
 
 def rank(reader: Reader, where: Where, text: str, vector: list[float] | None) -> list[Candidate]:
@@ -89,7 +103,7 @@ def signals(candidates: list[Candidate], query: Query) -> Signals:
     if query.period:
         values["period"] = query.period.nearness([note.said_at for note in notes])
     if query.asks_when:
-        values["says when"] = [dates.mentions_time(opening) for opening in openings]
+        values["says when"] = [mentions_time(opening) for opening in openings]
     if query.speakers:
         values["thread"] = _best_in_thread(candidates)
         speakers = {note.speaker: note for note in notes}
@@ -299,3 +313,57 @@ def _coverage(candidates: list[Candidate], query: Query) -> float:
 
     best = heapq.nlargest(tuning.BEST_FEW, candidates, key=lambda c: c.best_match)
     return max(query.coverage(passage) for c in best for passage in passages(c.record))
+
+
+def rerank(
+    reranker: Reranker, query: str, candidates: list[Candidate], texts: list[str]
+) -> list[Candidate]:
+    """Reorder the first `len(texts)` candidates.
+
+    Each takes the score of the place that it moves to, as rerankers share no scale. If the
+    reranker drops any, those that it never saw go too. If it fails or is too slow, the order
+    stays as it was.
+    """
+    left = remaining()
+    seconds = tuning.RERANKER_SECONDS if left is None else left / 2
+    try:
+        order = _breaker(reranker).call(lambda: _order(reranker, query, texts), seconds)
+    except Exception as error:  # Each reranker raises its own errors, and they may quote a note.
+        _log.warning(
+            "The reranker failed with %s, so recall kept its own order.", type(error).__name__
+        )
+        return candidates
+    moved = [
+        dataclasses.replace(candidates[old], score=candidates[new].score)
+        for new, old in enumerate(order)
+    ]
+    return moved + candidates[tuning.RERANKED :] if len(order) == len(texts) else moved
+
+
+def _breaker(reranker: Reranker) -> Breaker:
+    """After a failure, turns skip the reranker until it answers a probe in time."""
+    if id(reranker) not in _breakers:
+        alive = weakref.ref(reranker)
+        weakref.finalize(reranker, _breakers.pop, id(reranker), None)
+
+        def probe() -> object:
+            return (each := alive()) is not None and _order(each, "probe", ["probe"])
+
+        _breakers[id(reranker)] = Breaker("reranker", probe, is_outage=lambda error: True)
+    return _breakers[id(reranker)]
+
+
+def _order(reranker: Reranker, query: str, texts: list[str]) -> list[int]:
+    if isinstance(reranker, BaseDocumentCompressor):
+        documents = [Document(text, metadata={"place": n}) for n, text in enumerate(texts)]
+        kept = reranker.compress_documents(documents, query)
+        places = (d.metadata["place"] if "place" in d.metadata else _find(d, texts) for d in kept)
+        return list(dict.fromkeys(places))
+    scores = list(reranker.rerank(query, texts))
+    return sorted(range(len(texts)), key=lambda place: -scores[place])
+
+
+def _find(document: Document, texts: list[str]) -> int:
+    if document.page_content not in texts:
+        raise ValueError("The reranker must keep each document's metadata or its text.")
+    return texts.index(document.page_content)

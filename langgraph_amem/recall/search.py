@@ -6,6 +6,7 @@ of them run in lockstep, so that their questions go to a server in one request.
 
 import heapq
 import string
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -29,7 +30,8 @@ Scores = dict[str, float]  # By point id.
 Reading = Generator[None, None, T]
 
 _LONGEST_OFFSET = 24 * 60 * clock.MINUTE
-_WITHOUT_FIGURES = str.maketrans("", "", string.digits + string.punctuation)
+_FIGURES = (string.digits + string.punctuation).encode()
+_TIME_WORDS = frozenset(word.encode() for word in english.TIME_WORDS)
 # Hashes of the names that proved to be speakers'. They are only a guess, which saves a request.
 _likely_speakers: set[int] = set()
 
@@ -87,6 +89,7 @@ class Batch:
         self.reader, self.hidden = reader, hidden
         self.records: dict[str, Record] = {}  # Tombstones and expired records are among them.
         self.vectors: dict[str, Vectors] = {}
+        self.has_sure_match = False  # The first request showed it, so some reads can be spared.
         self._asked: list[tuple[Search | Listing, Scores]] = []
 
     def ask(self, question: Search | Listing) -> Scores:
@@ -157,12 +160,16 @@ def _spans(condition: object) -> Iterator[Between]:
 
 def shape(note: Record) -> object:
     """What near-copies share: their words, apart from figures and the names of days and months."""
-    said = frozenset(note.text.lower().translate(_WITHOUT_FIGURES).split()) - english.TIME_WORDS
+    said = frozenset(_without_figures(note.text).split()) - _TIME_WORDS
     reply = note.reply or ""
     if len(said) > tuning.MAX_COPIES or not (note.steps or len(reply) > tuning.LINE // 4):
         return note.kind, note.speaker, said
     # "Yes, please" says nothing of what the turn was about.
-    return note.speaker, said, reply.translate(_WITHOUT_FIGURES), note.steps
+    return note.speaker, said, _without_figures(reply), note.steps
+
+
+def _without_figures(text: str) -> bytes:
+    return text.lower().encode(errors="replace").translate(None, _FIGURES)
 
 
 def find(
@@ -242,7 +249,7 @@ class _Searches:
             notes = batch.notes({id_: 0 for scores in self._scores.values() for id_ in scores})
             main = next(filter(None, self._scores.values()), {})
             useful = [notes[id_] for id_ in main if id_ in notes]
-            is_varied = extra >= tuning.DEEP_POOL or not is_routine(useful[: tuning.SEEDS])
+            is_varied = extra >= tuning.DEEP_POOL or not is_routine(useful[: 2 * tuning.BEST_FEW])
             if len(main) < self._pool + extra or (2 * len(useful) >= self._pool and is_varied):
                 break
             extra = max(tuning.DEEP_POOL, 4 * extra)
@@ -253,6 +260,8 @@ class _Searches:
         batch, where, found = self._batch, self._where, self.found.candidates
         self._query = query
         self._match()
+        is_close = any(c.closeness >= tuning.SURE_CLOSENESS for c in found.values())
+        batch.has_sure_match |= is_close or bool(query.speakers)
         seeds = [] if query.overview else _best(found, tuning.SEEDS)
         around = dict.fromkeys(self._unread(seeds))
         batch.ask(Listing.of(around))
@@ -404,28 +413,30 @@ def ask_for_thread(batch: Batch, note: Record, *, turns: bool = True) -> list[Sc
 
 def last_conversation(batch: Batch, where: Where) -> Reading[list[list[Record]]]:
     """Return the notes of the latest thread. If that is a routine, add the thread before it."""
-    where = replace(where, kinds=("episode",))
+    where, listed = replace(where, kinds=("episode",)), set[str]()
 
     def latest(limit: int) -> Reading[list[Record]]:
         answer = batch.ask(Listing(where, limit, Order("at", descending=True)))
         yield
+        listed.update(answer)
         # A draft is a turn that is still running, such as the one that asks.
         notes = (n for n in batch.notes(answer).values() if not (n.job and n.job.stage == "draft"))
         turns = (n for n in notes if n.thread_id is not None and not is_small_talk(n.text))
         return sorted(turns, key=lambda note: (-note.at, -note.created))
 
-    turns = yield from latest(tuning.THREAD_TURNS)
-    if not turns:
+    turns = yield from latest(2 * tuning.MAX_COPIES)
+    if batch.has_sure_match or (not turns and len(listed) < 2 * tuning.MAX_COPIES):
         return []
-    if sum(shape(turn) == shape(turns[0]) for turn in turns) <= tuning.MAX_COPIES:
+    if turns and sum(shape(turn) == shape(turns[0]) for turn in turns) <= tuning.MAX_COPIES:
         answers = ask_for_thread(batch, turns[0])
         yield
         notes = batch.notes({id_: 0 for answer in answers for id_ in answer}).values()
         return [[note for note in notes if note.thread_id == turns[0].thread_id]]
-    turns = (yield from latest(tuning.DEEP_POOL)) or turns
-    shapes = [shape(turn) for turn in turns]
-    rare = [t for t, s in zip(turns, shapes, strict=True) if shapes.count(s) <= tuning.MAX_COPIES]
-    return [[turn for turn in rare if turn.thread_id == rare[0].thread_id], turns[:1]]
+    turns = yield from latest(tuning.DEEP_POOL if turns else tuning.THREAD_TURNS)
+    copies = Counter(map(shape, turns))
+    rare = [turn for turn in turns if copies[shape(turn)] <= tuning.MAX_COPIES]
+    routine = [turn for turn in turns[:1] if turn not in rare]
+    return [[turn for turn in rare if turn.thread_id == rare[0].thread_id], routine]
 
 
 def is_routine(notes: Sequence[Record]) -> bool:

@@ -1,6 +1,6 @@
 """Keeping the block true: what stands, what has replaced what, and saying each thing once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from ..model import clock
@@ -14,6 +14,8 @@ from ..text.words import stems
 from . import tuning
 from .query import Query
 from .search import Batch, Candidate, Reading, shape
+
+_Name = tuple[Namespace, str]
 
 
 def standing(batch: Batch, where: Where, now: int, *, is_own: bool) -> Reading[list[Record]]:
@@ -66,34 +68,27 @@ class Truth:
 
     def __init__(self, batch: Batch, now: int) -> None:
         self._batch, self._now, self._expired = batch, now, set[Ref]()
-        self._read: dict[tuple[Namespace, str], Record | None] = {
-            (note.namespace, note.key): note for note in batch.records.values()
-        }
+        self._read = _by_name(batch)
 
-    def prepare(self, notes: Iterable[Record]) -> None:
-        """Read, in one request, what these notes point to, as far as that can be told yet."""
-        waiting = list(notes)
-        seen, unread = set[tuple[Namespace, str]](), set[tuple[Namespace, str]]()
+    def prepare(self, notes: Collection[Record]) -> None:
+        """Read what these notes point to, with one request for each link that is still missing."""
+        batch, ended = self._batch, (Between("expires", high=clock.now()),)
         lenders = {
             (note.namespace, loan.source.key)
-            for note in self._batch.records.values()
+            for note in batch.records.values()
             if note.edits or note.kind != "episode"
             for loan in note.borrowed()
         }
-        ended = (Between("expires", high=clock.now()),)
         ids = [point_id(*name) for name in lenders]
-        expired = self._batch.ask(Listing(Where(ids=ids, times=ended), len(ids)))
-        for note in waiting:
-            for ref in _pointed_to(note):
-                if (name := (note.namespace, ref.key)) not in self._read:
-                    unread.add(name)
-                elif name not in seen and (known := self._read[name]):
-                    seen.add(name)
-                    waiting += [known] if known.kind == "fact" else []
-        self._batch.ask(Listing.of(point_id(*name) for name in unread))
-        self._batch.send()
-        self._read |= {name: self._batch.records.get(point_id(*name)) for name in unread}
-        self._expired = {note.ref for id_ in expired if (note := self._batch.records.get(id_))}
+        expired = [batch.ask(Listing(Where(ids=ids, times=ended), len(ids)))]
+        # What comes with this request has lenders too, and they are not known yet.
+        for namespace in {namespace for namespace, _ in lenders}:
+            expired.append(batch.ask(Listing(Where(namespace, times=ended), tuning.DEEP_POOL)))
+        while (unread := _ask_ahead(batch, notes, self._read)) or ids:
+            batch.send()
+            self._read, ids = dict.fromkeys(unread) | self._read | _by_name(batch), []
+        records = (batch.records.get(id_) for answer in expired for id_ in answer)
+        self._expired = {note.ref for note in records if note}
 
     def borrows_from_expired(self, note: Record) -> bool:
         """Whether an LLM's text in it took words from a note that is yet to be erased."""
@@ -166,11 +161,45 @@ class Truth:
             if note and note.stamp == ref.stamp and note.is_note:
                 yield note
 
-    def _fetch(self, names: set[tuple[Namespace, str]]) -> None:
+    def _fetch(self, names: set[_Name]) -> None:
         if ids := {name: point_id(*name) for name in names}:
             self._batch.ask(Listing.of(ids.values()))
             self._batch.send()
             self._read |= {name: self._batch.records.get(id_) for name, id_ in ids.items()}
+
+
+def read_ahead(batch: Batch) -> Reading[None]:
+    """Ask, in the searches' second request, for what the notes of the first one point to."""
+    yield
+    notes = [note for note in batch.records.values() if note.facts or note.kind != "episode"]
+    if notes and _ask_ahead(batch, notes, _by_name(batch)):
+        yield
+
+
+def _by_name(batch: Batch) -> dict[_Name, Record | None]:
+    return {(note.namespace, note.key): note for note in batch.records.values()}
+
+
+def _ask_ahead(
+    batch: Batch, notes: Iterable[Record], read: dict[_Name, Record | None]
+) -> set[_Name]:
+    """Ask for the unread notes that these point to, directly or through facts, and name them."""
+    waiting, seen, unread = list(notes), set[_Name](), set[_Name]()
+    for note in waiting:
+        for ref in _pointed_to(note):
+            if (name := (note.namespace, ref.key)) in seen:
+                continue
+            seen.add(name)
+            if name not in read:
+                unread.add(name)
+                if ref == note.superseded_by:  # The turns that the winner rests on mention it.
+                    citing = Where(note.namespace, marks=((marks.mention(ref.stamp),),))
+                    batch.ask(Listing(citing, tuning.SIDE_POOL))
+            elif (known := read[name]) and known.kind == "fact":
+                waiting.append(known)
+    if unread:
+        batch.ask(Listing.of(point_id(*name) for name in unread))
+    return unread
 
 
 def _pointed_to(note: Record) -> list[Ref]:

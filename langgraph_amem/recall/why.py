@@ -9,7 +9,7 @@ from ..storage.records import Records
 from ..text.words import clip
 from . import pipeline, rank, tuning
 from .quoting import literal
-from .reranking import Reranker
+from .rank import Reranker
 from .result import Request
 from .search import Candidate
 

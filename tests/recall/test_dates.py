@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from langgraph_amem.recall.dates import asks_when, mentions_time, named_period
+from langgraph_amem.recall.query import asks_when, mentions_time, named_period
 
 WEDNESDAY = datetime(2024, 5, 15, 12, tzinfo=UTC)
 

@@ -1,13 +1,18 @@
 """What the block shows of the notes that were found, and that it fits."""
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from langgraph_amem import AMemStore, Step
+from langgraph_amem.recall.excerpts import Excerpts
 from langgraph_amem.recall.tokens import count_tokens
+from langgraph_amem.storage.reader import short_key
+from langgraph_amem.store.amem_store import internals_of
+from langgraph_amem.testing import InstantEmbeddings
 
 AL = ("memories", "al")
 CITIES = ["Lisbon", "Porto", "Madrid", "Seville", "Lyon", "Turin", "Graz", "Ghent", "Bergen"]
@@ -166,3 +171,106 @@ def test_the_block_never_exceeds_the_budget(crowded, counter, budget, query):
 
 def test_a_budget_is_used_when_there_is_enough_to_say(crowded):
     assert 540 < crowded.recall(AL, "my walks in the old town", max_tokens=600).tokens <= 600
+
+
+LOADER = """Here it is:
+
+```python
+def load(rows):
+    for row in rows:
+        if row:
+
+            yield row
+```
+
+Write each chunk out before you ask for the next, and memory stays flat.
+"""
+PLAN = "## The plan\n\n" + "\n".join(
+    f"{n}. **{city}.** {tip}\n   - Book the hotel in {city} early."
+    for n, (city, tip) in enumerate(zip(CITIES, TIPS, strict=False), 1)
+)
+TABLE = "| City | Price | Why |\n|---|---|---|\n" + "\n".join(
+    f"| {city} | {100 + n} | {tip[10:].replace(city, 'it')} |"
+    for n, (city, tip) in enumerate(zip(CITIES, TIPS, strict=False))
+)
+REPORT = f"My colleague sent me the report below. {' '.join(TIPS[:20])} I keep bees in Bruges."
+
+
+@pytest.fixture(scope="module")
+def written():
+    with AMemStore(":memory:") as store:
+        store.remember(AL, "Write me a chunked loader", reply=LOADER)
+        store.remember(AL, "Plan my tour step by step", reply=PLAN, key="plan")
+        store.remember(AL, "Compare the hotel prices", reply=TABLE)
+        store.remember(AL, "How do I log errors?", reply=f"{ITINERARY[:2_000]}\n\n{LOADER}")
+        store.remember(AL, REPORT)
+        store.flush()
+        yield store
+
+
+def as_quoted(text):
+    return "".join(f"\n> {line}".rstrip() for line in text.splitlines()) + "\n"
+
+
+def test_a_sure_note_comes_back_whole_with_its_lines_and_little_else(written):
+    recalled = written.recall(AL, "Show me the chunked loader you wrote")
+    assert f"user: Write me a chunked loader\nassistant:{as_quoted(LOADER)}" in recalled.text
+    assert len(recalled.hits) <= 2
+
+
+@pytest.mark.parametrize(
+    ("query", "wanted"),
+    [
+        ("What was step 7 of my tour?", ["## The plan", "\n".join(PLAN.splitlines()[14:16])]),
+        ("What was the third step of my tour?", ["\n".join(PLAN.splitlines()[6:8])]),
+        (
+            "Which hotel price did you give me for Graz?",
+            [TABLE[: TABLE.index("\n| Lisbon")], TABLE.splitlines()[8]],
+        ),
+    ],
+)
+def test_an_excerpt_is_whole_items_or_rows_under_their_heading(written, query, wanted):
+    text = written.recall(AL, query, max_tokens=260).text
+    assert all(as_quoted(part) in text for part in wanted)
+    assert "[cut: key " in text
+
+
+def test_a_code_block_is_shown_whole_or_not_at_all():
+    excerpts, code = Excerpts(None), LOADER[LOADER.index("```") : LOADER.rindex("```") + 3]
+    cuts = [excerpts.of(LOADER, width, answers="") for width in range(20, 170, 10)]
+    assert {(code in cut, "```" in cut) for cut in cuts} == {(True, True), (False, False)}
+
+
+def test_an_excerpt_keeps_the_sentence_that_says_whose_words_follow(written):
+    text = written.recall(AL, "Who keeps bees in Bruges?", max_tokens=150).text
+    assert "user: My colleague sent me the report below. … I keep bees in Bruges." in text
+
+
+def test_a_cut_gives_the_notes_short_key(written):
+    key = short_key(internals_of(written).reader.get(AL, "plan"))
+    assert f"[cut: key {key}]" in written.recall(AL, "the tour plan you gave", max_tokens=200).text
+    assert key not in written.recall(AL, "the tour plan you gave", max_tokens=3_000).text
+
+
+def test_a_broad_question_gets_short_lines_from_the_whole_period_in_order(open_store):
+    store = open_store(worker=False)
+    jobs = ["tiles", "sink", "oven", "floor", "lights", "doors", "paint", "taps", "shelves"]
+    for week in range(36):
+        text = f"For the kitchen we chose the {jobs[week % 9]} in {CITIES[week // 4]}."
+        at = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(weeks=week)
+        store.remember(AL, f"{text} {TIPS[0]} {TIPS[1]}", reply=PLAN, at=at)
+    recalled = store.recall(AL, "Summarise my kitchen project", max_tokens=700)
+    days = re.findall(r"^\w{3} (2024-\d\d-\d\d)", recalled.text, re.MULTILINE)
+    assert len(days) >= 12, recalled.text
+    assert days == sorted(days)
+    assert len({day[:7] for day in days}) >= 6
+
+
+def test_a_routine_counts_once_and_leaves_room_for_the_rest(open_store):
+    store = open_store(embeddings=InstantEmbeddings(), worker=False)
+    store.remember(AL, "Our backup disk is in the cellar, behind the old boiler and the bikes")
+    for n in range(96):
+        store.remember(AL, f"Scheduled check {n}: is the backup done?", reply=f"Yes, {n} GB.")
+    text = store.recall(AL, "Where is my backup?").text
+    assert (text.count("Scheduled check"), text.count("cellar")) == (1, 1)
+    assert "user (one of many alike):" in text

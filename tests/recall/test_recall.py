@@ -7,8 +7,10 @@ from fastembed.rerank.cross_encoder import TextCrossEncoder
 from langchain_core.documents import BaseDocumentCompressor, Document
 
 from benchmarks.measures import token_counter
-from langgraph_amem import Step
+from langgraph_amem import AMemStore, Step
 from langgraph_amem.testing import InstantEmbeddings
+from tests.support.evolvers import fact_finder
+from tests.support.servers import CountingClient
 
 AL = ("memories", "al")
 MAY = datetime(2024, 5, 15, 12, tzinfo=UTC)
@@ -47,6 +49,7 @@ def test_a_paraphrase_finds_its_note_and_no_other(open_at):
         "",
         "What is the boiling point of ethanol?",
         "Who painted the Mona Lisa?",
+        "Tell me a joke",
     ],
 )
 def test_small_talk_and_off_topic_prompts_get_only_standing_facts(store, prompt):
@@ -54,11 +57,6 @@ def test_small_talk_and_off_topic_prompts_get_only_standing_facts(store, prompt)
     assert store.recall(AL, prompt).text == ""
     store.remember(AL, "Always answer in German", kind="fact")
     assert found(store, prompt) == ["Always answer in German"]
-
-
-def test_a_doubtful_prompt_gets_little(store):
-    fill(store)
-    assert store.recall(AL, "Tell me a joke").tokens < 100
 
 
 def test_a_question_about_the_past_gets_more_room_than_a_faint_match_alone(store):
@@ -194,7 +192,7 @@ def test_a_failed_turn_brings_its_retry(store):
     store.remember(AL, "I want a refund", reply="Send the id.", steps=[failed], thread_id="t")
     store.remember(AL, "It is 77123", reply="Done.", thread_id="t")
     fill(store)
-    assert found(store, "Can I get a refund?")[:2] == ["I want a refund", "It is 77123"]
+    assert found(store, "Can I get a refund?") == ["I want a refund", "It is 77123"]
 
 
 def test_a_named_speaker_comes_first(open_at):
@@ -250,7 +248,7 @@ def test_a_question_about_the_memory_itself_gets_the_users_latest_notes(store, q
 def test_a_question_about_the_memory_that_has_a_subject_is_searched(store):
     fill(store)
     assert found(store, "What did I tell you about the boiler?")[0] == BACKGROUND[2]
-    assert len(found(store, "What do you know about ethanol?")) <= 1
+    assert found(store, "What do you know about ethanol?") == []
 
 
 def test_a_day_can_be_asked_for_with_no_subject(store):
@@ -290,3 +288,91 @@ def test_a_reranker_reorders_or_drops(open_store, reranker, expected):
     store = open_store(reranker=reranker)
     fill(store, PETS)
     assert found(store, "What is my dog called?") == expected
+
+
+@pytest.fixture(scope="module")
+def returning():
+    with AMemStore(":memory:") as store:
+        fill(store, [*BACKGROUND, "My left knee is sore"], thread_id="old", at=MAY - timedelta(9))
+        for text in [*SPEECH, "Thanks, bye!"]:
+            store.remember(AL, text, reply="I see.", thread_id="last", at=MAY)
+        store.flush()
+        yield store
+
+
+SPEECH = ["I must give a wedding speech", "Write the opening", "We will do the toast next time"]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Let's continue where we left off",
+        "Machen wir weiter",
+        "続きをお願いします",
+        "Hi",
+        "Tell me a joke",
+    ],
+)
+def test_a_first_message_that_matches_nothing_gets_the_last_conversation(returning, prompt):
+    recalled = returning.recall(AL, prompt)
+    assert {(hit.note.text, hit.reason) for hit in recalled.hits} == {(t, "recent") for t in SPEECH}
+    assert "Wed 2024-05-15, the last conversation\n" in recalled.text
+
+
+def test_a_later_message_or_a_good_match_does_not_get_the_last_conversation(returning):
+    assert found(returning, "Tell me a joke", recent=["Hello"]) == []
+    assert found(returning, "Tell me a joke", exclude=["a key"]) == []
+    assert "last conversation" not in returning.recall(AL, "When does my passport expire?").text
+
+
+def test_scheduled_turns_do_not_bury_the_last_conversation(open_store):
+    store = open_store(embeddings=InstantEmbeddings(), worker=False)
+    for text in SPEECH:
+        store.remember(AL, text, thread_id="last", at=MAY)
+    for n in range(1, 97):
+        store.remember(AL, f"Check the inbox at {n}", thread_id=str(n), at=MAY + timedelta(hours=n))
+    assert sorted(found(store, "Hello")) == sorted([*SPEECH, "Check the inbox at 96"])
+
+
+@pytest.mark.parametrize("when", ["on Friday", "on 10 May", "at the weekend", "in May"])
+def test_a_time_that_lies_ahead_does_not_bring_the_last_such_time(open_store, when):
+    store = open_store(worker=False)
+    store.remember(AL, "For my birthday I like a Thai restaurant", at=MAY - timedelta(90))
+    for n, text in enumerate(BACKGROUND):
+        store.remember(AL, text, at=MAY - timedelta(5 - n % 2))
+    assert "Thai" in found(store, f"Book a restaurant for my birthday {when}", now=MAY)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "query", "note"),
+    [
+        ("Bill", "How much was the bill?", "The bill came to 84 euros"),
+        ("Rose", "Where is the rose?", "I planted a rose by the gate"),
+        ("Mark", "Mark on the essay?", "I got a high mark for it"),
+    ],
+)
+def test_a_word_that_is_also_a_speakers_name_is_still_searched_for(open_store, name, query, note):
+    store = open_store(worker=False)
+    for text in BACKGROUND:
+        store.remember(AL, text, speaker=name)
+    store.remember(AL, note, speaker="Ann")
+    assert found(store, query)[0] == note
+    assert found(store, f"Which instrument does {name} play?")[0] == BACKGROUND[1]
+
+
+def test_a_recall_makes_at_most_three_requests(open_store):
+    client, team = CountingClient(), ("memories", "team")
+    rules = [(f"I live in {city}", f"Lives in {city}", "home") for city in ("Porto", "Lyon")]
+    with open_store(
+        client=client, embeddings=InstantEmbeddings(), llm=fact_finder(*rules)
+    ) as store:
+        for text in ("I live in Porto", *BACKGROUND, "I live in Lyon"):
+            steps = [Step("map", "{}", "done")]
+            fill(store, [text], reply="So noted. " * 200, steps=steps, thread_id="t", speaker="Al")
+        store.pin(team, store.remember(team, "We all live in the office").key)
+    store = open_store(client=client, embeddings=InstantEmbeddings(), worker=False)
+    for query in ("Do I live in Porto?", "Where does Al live?", "Where did Al live last year?"):
+        with client.counting() as requests:
+            recalled = store.recall(AL, query, shared=[team], filter={"at": {"$gt": MAY}})
+        assert "Lives in Lyon" in recalled.text
+        assert len(requests) <= 3
