@@ -148,7 +148,8 @@ class Excerpts:
             usual = sorted(cosines)[(len(cosines) - 1) // 2]
             for n, part in enumerate(parts):
                 cosine = cosines[bisect.bisect(starts, (part.start + part.end) // 2) - 1]
-                scores[n] += max(0.0, cosine - usual) / tuning.KEYWORD_CLOSENESS
+                # Meaning never outweighs all of the query's words.
+                scores[n] += min(tuning.SURE, max(0.0, cosine - usual) / tuning.KEYWORD_CLOSENESS)
         return scores
 
 

@@ -116,8 +116,8 @@ def run(gathered: Gathered, request: Request, reranker: "Reranker | None") -> St
     tokens = rank.allowance(stages.confidence, request.max_tokens)
     price = tuning.PRICE / max(1, request.max_tokens)
     if not (last and stages.confidence < tuning.MIN_CONFIDENCE):
-        room = request.max_tokens - 2 * tuning.LAST_CONVERSATION_TOKENS * bool(last)
-        packer.fill(relevant, min(tokens, max(room, tuning.MIN_ALLOWANCE)), price, broad=broad)
+        tokens -= tuning.LAST_CONVERSATION_TOKENS * bool(last)
+        packer.fill(relevant, tokens, price, broad=broad)
     packer.fill([c for c in last if truth.holds(c.record)], tuning.LAST_CONVERSATION_TOKENS)
     stages.result = packer.result()
     return stages
@@ -159,7 +159,7 @@ def _ranked(gathered: Gathered) -> Stages:
             stages.confidence = max(stages.confidence, confidence)
     for candidate in stages.worthy:
         candidate.score /= stages.confidence
-    if query.favours_self and gathered.facts:
+    if query.favours_self and any(fact.superseded_by is None for fact in gathered.facts):
         # "What do you know about me?" gets the profile, and of the turns only what is personal.
         own = [
             c

@@ -115,7 +115,8 @@ def signals(candidates: list[Candidate], query: Query) -> Signals:
         values["wordy"] = [strength * max(length, math.log(tuning.LINE)) for length in lengths]
     if query.favours_self and not query.asks_of_reply:
         own = (min(c.about_oneself, tuning.CLEARLY_OWN) for c in candidates)
-        values["about oneself"] = [(1 - strength) * each for each in own]
+        weight = 2.0 if query.overview else 1 - strength  # An overview has nothing else to go by.
+        values["about oneself"] = [weight * each for each in own]
         # A fact is about its user even when it is worded in the third person.
         values["first person"] = [
             note.kind != "episode" or english.FIRST_PERSON.search(opening) is not None
@@ -263,7 +264,7 @@ def confidence_signals(candidates: list[Candidate], query: Query) -> dict[str, f
 
 def allowance(confidence: float, budget: int) -> int:
     """Return the tokens that matching notes may take. A doubtful query gets room for a few."""
-    return max(tuning.MIN_ALLOWANCE, int(min(1.0, confidence / tuning.SURE) ** 1.5 * budget))
+    return max(tuning.MIN_ALLOWANCE, int(min(1.0, confidence / tuning.SURE) ** 2 * budget))
 
 
 def worth_showing(candidates: list[Candidate]) -> list[Candidate]:

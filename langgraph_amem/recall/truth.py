@@ -233,8 +233,15 @@ def without_repeats(candidates: list[Candidate], query: Query) -> list[Candidate
         groups.setdefault(shape(candidate.record), []).append(candidate)
     kept: list[Candidate] = []
     for group in groups.values():
-        distinct = _distinct(group) if group[1:] else group
-        is_history = wants_history and len({wording(c.record.text) for c in distinct}) > 1
+        if len(group) == 1:
+            kept += group
+            continue
+        distinct = _distinct(group)
+        # A scheduled turn has a reply. Plain notes with other figures may be what is searched for.
+        are_sought = any(c.score == 1 and not c.record.reply for c in group) and not query.overview
+        is_history = (wants_history or are_sought) and len(
+            {wording(c.record.text) for c in distinct}
+        ) > 1
         if len(distinct) > tuning.MAX_COPIES and not is_history:
             best = max(candidate.score for candidate in distinct)
             singled_out = [c for c in distinct if c.exact or c.record.kind != "episode"]
@@ -275,6 +282,10 @@ def fact_or_episode(candidates: list[Candidate], truth: Truth) -> list[Candidate
             fact.score = max(fact.score, kept.pop(note.stamp).score)
             continue
         for fact in [kept[each.stamp] for each in facts if each.stamp in kept]:
+            is_quoted = (note.speaker, wording(note.text)) in stated_by(fact.record)
+            if fact.record.standing and is_quoted and turn.lean < tuning.LIKELY and not note.steps:
+                fact.score = max(fact.score, kept.pop(note.stamp).score)
+                break
             if fact.record.standing or fact.record.pinned or fact.reason == "correction":
                 continue
             if len(note.text) <= tuning.PASSAGE or turn.score >= fact.score:

@@ -105,7 +105,7 @@ LIKELY = 0.1  # A note with this share of all the odds gets its key even in a fu
 CROWDING = 0.2  # For a broad query, this is what each better turn of the same time takes off.
 STANDING_SHARE = 0.3  # Notes that the query did not ask for may take this share of the budget.
 MAX_STANDING = 64
-LAST_CONVERSATION_TOKENS = 100
+LAST_CONVERSATION_TOKENS = 85
 MAX_COPIES = 3  # More notes than this that read alike are a routine, and count once.
 MAX_MISSES = 12  # After this many sizes did not fit, the block counts as full.
 

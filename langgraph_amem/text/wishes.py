@@ -13,7 +13,7 @@ _SENTENCE = re.compile(r"\S.*?(?:[.!?;](?=\s|$)|[。！？]|$)", re.MULTILINE)
 _QUOTED = re.compile(r'```.*|^\s*>[^\n]*|["“«„「][^"”»“」]*["”»“」]|(?<!\d):\s.*', re.M | re.DOTALL)
 # After these, a colon introduces the user's own words.
 _LEAD_IN = re.compile(
-    r"\b(note|remember|reminder|important|rule|also|btw|ps|(?:one|another) (?:more )?\w+"
+    r"\b(note|remember|reminder|important|rule|also|btw|ps|(?:one|another)(?: \w+){1,2}"
     r"|from now on|going forward):(?=\s)",
     re.IGNORECASE,
 )
@@ -25,7 +25,7 @@ _FOR_ONE_TASK = re.compile(
 
 _POLITE = (
     r"(?:(?:please|pls|kindly|and|also|but|oh|so|ok|okay|hey|hi|thanks|actually|just|btw|by the way"
-    r"|note|remember|reminder|important|rule|ps|(?:one|another) (?:more )?\w+"
+    r"|note|remember|reminder|important|rule|ps|(?:one|another)(?: \w+){1,2}"
     r"|(?:can|could|would|will) you|you (?:should|must)|i(?: want| need|'d like| would like) you to"
     r"|(?:remember|be sure) to|make sure (?:to|you))[, ]+)*"
 )
