@@ -67,6 +67,7 @@ def test_retrieval_with_peers_and_ablations(locomo, beam, capsys):
     rows = printed_rows(capsys)
     assert ["langgraph-amem: multi-hop", "1", "1.000", "1.000"] in rows
     assert {row[0] for row in rows if row} >= set(ABLATIONS)
+    assert ["no thread order: multi-hop", "1", "0.500", "0.500"] in rows
     assert ["langgraph-amem: information_extraction", "1", "1.000", "1.000"] in rows
     assert rows.count(["vector store, whole turns", "1", "1.000", "1.000"]) == 2
 
