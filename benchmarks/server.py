@@ -7,10 +7,11 @@ The embedder hashes words and the LLM is a stand-in. The collections are deleted
 
 import argparse
 import os
+import statistics
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -84,6 +85,11 @@ def in_series(requests: list[Request]) -> int:
     return count
 
 
+def usual_and_most(counts: Iterable[int]) -> str:
+    ordered = sorted(counts)
+    return f"{statistics.median_high(ordered)}, at most {ordered[-1]}"
+
+
 def user(number: int) -> tuple[str, ...]:
     return ("memories", f"user-{number % USERS}")
 
@@ -147,6 +153,7 @@ def turns(recorder: Recorder, place: dict[str, Any], notes: int) -> dict[str, li
             agent.invoke({"messages": text}, config, context={"user_id": user(0)[1]})
             recorder.wait_for_quiet()
 
+        turn("Hello")  # The first turn of a process also reads the secret that signs its state.
         recorder.delay = NETWORK_SECONDS
         return {
             name: [recorder.during(lambda q=q, work=work: work(q)) for q in questions]
@@ -172,7 +179,7 @@ def main() -> None:
             "An idle worker, each second": len(idle(recorder, place, options.idle)) / options.idle,
         }
         waited_for = [
-            [name, str(max(map(len, each))), str(max(map(in_series, each)))]
+            [name, usual_and_most(map(len, each)), usual_and_most(map(in_series, each))]
             for name, each in turns(recorder, place, notes).items()
         ]
     unwaited = ([name, f"{rate:.1f}", ""] for name, rate in rates.items())
