@@ -12,7 +12,7 @@ import math
 import sys
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -81,7 +81,9 @@ class Examples:
                 self._add_sizes("CALLS_KEPT", candidate, query, question.score)
             return
         signals = rank.confidence_signals(found, query)
-        self._add_either("CONFIDENCE", suite, fold, signals, float(bool(question.evidence)))
+        either = np.array([[signals[name], 0] for name in tuning.CONFIDENCE], float).T
+        needs_memory = np.array([bool(question.evidence), not question.evidence], float)
+        self.choices["CONFIDENCE"].append(Example(suite, fold, either, needs_memory))
         if not wanted:
             return
         values = rank.signals(found, query)
@@ -91,18 +93,13 @@ class Examples:
         for candidate in (c for c in wanted if len(c.record.reply or "") > tuning.PASSAGE):
             if suite == "replies":
                 self._add_sizes("REPLY_KEPT", candidate, query, question.score)
-            lean = (
-                1.0 if suite == "replies" else self._add_rubric(candidate, query, question, found)
-            )
-            self._add_either("LEAN", suite, fold, rank.lean_signals(candidate, query), lean)
+            else:
+                self._add_rubric(candidate, query, question, found)
 
     def _add_rubric(
         self, candidate: Candidate, query: Query, question: Question, found: list[Candidate]
-    ) -> float:
-        """Measure a BEAM turn's sizes, and return the share of its worth that lies in its reply.
-
-        Half of that worth is the message as evidence, and half the rubric's rarer words.
-        """
+    ) -> None:
+        """Measure a BEAM turn's sizes, as evidence and by the rubric's rarer words."""
         note = candidate.record
         counts = Counter(word for c in found for word in _stems_of(c.record.text, c.record.reply))
         # A long reply holds any common word by chance.
@@ -131,11 +128,6 @@ class Examples:
             self._add_sizes("GIST_KEPT", candidate, query, gist)
         if replied:
             self._add_sizes("REPLY_KEPT", candidate, query, of_reply)
-        for half, words in enumerate([said, replied]):
-            if words and note.descriptors.covers_reply:
-                in_summary = words & stems(note.descriptors.summary)
-                self.kept["SUMMARY_KEPT"][half].append(weight(in_summary) / weight(words))
-        return weight(replied) / (weight(said | replied) or 1) / 2
 
     def _add_sizes(
         self, name: str, candidate: Candidate, query: Query, score: Callable[[str], float]
@@ -147,12 +139,6 @@ class Examples:
             if length > width + tuning.LINE or name == "CALLS_KEPT":
                 size = Size(n, NONE) if of_message else Size(WHOLE, n)
                 self.kept[name][n].append(score(shown(candidate, size, excerpts)))
-
-    def _add_either(
-        self, name: str, suite: str, fold: int, signals: Mapping[str, float], yes: float
-    ) -> None:
-        table = np.array([[signals[each], 0] for each in getattr(tuning, name)], float).T
-        self.choices[name].append(Example(suite, fold, table, np.array([yes, 1 - yes])))
 
 
 @functools.cache
@@ -293,7 +279,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, sizes in examples.kept.items():
         kept = [round(mean(sizes[n]), 2) for n in sorted(sizes)]
         # Few texts are longer than the largest width, and a larger size cannot keep less.
-        print(f"{name} = {tuple(kept if name == 'SUMMARY_KEPT' else accumulate(kept, max))}")
+        print(f"{name} = {tuple(accumulate(kept, max))}")
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ def offers(candidate: Candidate, *, keyed: bool = True, broad: bool = False) -> 
     of_said = (1 - of_reply) * min(1.0, len(note.text[:_MARK_CHARS].encode()) / _MARK_CHARS)
     if note.kind != "episode":  # Half a fact may be false, and a digest tells many things.
         worth = max(1.0, said / tuning.PASSAGE) if note.kind == "digest" else 1.0
+        worth *= tuning.BROAD_DIGEST if broad and note.kind == "digest" else 1.0
         return [_Offer(Size(WHOLE, keyed=False), worth, said + _MARK_CHARS)]
     if not answered and said <= tuning.LINE:
         return [_Offer(Size(WHOLE, keyed=False), of_said, said + _MARK_CHARS)]
@@ -65,17 +66,28 @@ def offers(candidate: Candidate, *, keyed: bool = True, broad: bool = False) -> 
         chars = min(reply, width + tuning.LINE) + min(len(steps), _CALLS[n]) * width + _MARK_CHARS
         if chars < answered:
             replies.append((n, (tuning.CALLS_KEPT if steps else tuning.REPLY_KEPT)[n], chars))
+    # A short turn is always shown in its own words.
+    summary = len(note.descriptors.summary) * (
+        said + answered > tuning.PASSAGE and not note.outcome
+    )
+    of_gist = 0.0
+    if (
+        summary and note.descriptors.covers_reply
+    ):  # It counts even if the query does not ask for it.
+        of_gist = tuning.SUMMARY_GIST * min(1.0, answered / tuning.PASSAGE) * (1 + broad)
+    halves = [(False, *message) for message in messages]
+    if summary:
+        halves += [(True, NONE, tuning.SUMMARY_KEPT, summary), (True, WHOLE, 1.0, said + summary)]
     sizes = [
-        (Size(first, second, False, keyed), of_said * kept + of_reply * also, chars + more)
-        for first, kept, chars in messages
+        (
+            Size(first, second, summed_up, keyed),
+            of_said * kept + of_reply * also + of_gist * (summed_up or second == WHOLE),
+            chars + more,
+        )
+        for summed_up, first, kept, chars in halves
         for second, also, more in replies
+        if not (summed_up and second == WHOLE)
     ]
-    if (summary := len(note.descriptors.summary)) and summary < said + reply and not note.outcome:
-        kept, also = tuning.SUMMARY_KEPT
-        # The gist of a reply comes almost free, so it counts even if the query does not ask for it.
-        also *= note.descriptors.covers_reply * min(1.0, answered / tuning.PASSAGE) * (1 + broad)
-        sizes.append((Size(NONE, NONE, True, keyed), of_said * kept + also, summary))
-        sizes.append((Size(WHOLE, NONE, True, keyed), of_said + also, said + summary + _MARK_CHARS))
     return [
         _Offer(size, worth, chars + _MARK_CHARS * (1 + (keyed and _is_cut(note, size))))
         for size, worth, chars in sizes

@@ -37,19 +37,19 @@ CONFIDENCE = {
     "reply closeness": 5.87,
     "vagueness": -6.99,
 }
-# They add up to the log-odds that what is needed lies in the reply. See `rank.lean_signals`.
-LEAN = {
-    "constant": -6.3,
-    "asks of reply": 4.66,
-    "reply leads": 3.94,
-    "closeness": 7.27,
-}
-# What a message and a reply keep of their worth at each of `WIDTHS`, and in an LLM's summary.
+# What a message and a reply keep of their worth at each of `WIDTHS`.
 SAID_KEPT = (0.25, 0.29, 0.42, 0.43)
 REPLY_KEPT = (0.27, 0.28, 0.38, 0.49)
 CALLS_KEPT = (0.89, 0.96, 1.0, 1.0)
 GIST_KEPT = (0.49, 0.58, 0.84, 0.86)  # Of a message, for a broad query.
-SUMMARY_KEPT = (0.82, 0.23)
+
+# These were chosen by `benchmarks.rubric`. Fitting goes by shared words, which undervalues what an
+# LLM has reworded and overvalues a long reply.
+SUMMARY_KEPT = 0.95  # What an LLM's summary keeps of a message,
+SUMMARY_GIST = 0.8  # and what it adds by telling the reply.
+BROAD_DIGEST = 6.0  # For a broad query, a digest is worth this many times as much.
+# The log-odds that what is needed lies in the reply. See `rank.lean_signals`.
+LEAN = {"constant": -4.8, "asks of reply": 4.7, "reply leads": 3.9, "closeness": 4.5}
 
 # Log-odds that cannot be fitted, because the data has no feedback and few identifiers.
 IDENTIFIER_WEIGHT = 5.0  # This is more than a neighbour can gain, so an exact match comes first.
@@ -105,7 +105,7 @@ LIKELY = 0.1  # A note with this share of all the odds gets its key even in a fu
 CROWDING = 0.2  # For a broad query, this is what each better turn of the same time takes off.
 STANDING_SHARE = 0.3  # Notes that the query did not ask for may take this share of the budget.
 MAX_STANDING = 64
-LAST_CONVERSATION_TOKENS = 85
+LAST_CONVERSATION_TOKENS = 100
 MAX_COPIES = 3  # More notes than this that read alike are a routine, and count once.
 MAX_MISSES = 12  # After this many sizes did not fit, the block counts as full.
 
