@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-FORMAT = 2
+FORMAT = 3
 AGENT = "assistant"  # What this speaker says is never a source of the user's facts.
 LEARNING = "L"  # Begins the stamp of a learning record, the only one that another namespace names.
 

@@ -160,3 +160,16 @@ def test_another_embedder_is_refused_until_the_store_is_reindexed(location, open
 def test_an_embedder_is_known_by_its_vectors_not_its_name(open_store, tmp_path):
     open_store(tmp_path, embeddings=WordEmbeddings()).close()
     assert open_store(tmp_path, index={"embed": WordEmbeddings().embed_documents}).search(()) == []
+
+
+def test_what_format_3_added_opens_whole(open_store, tmp_path):
+    store = open_store(unpack(FORMATS / "3.tar.xz", tmp_path) / "memory", worker=False)
+    cy, lessons = ("memories", "cy"), ("lessons",)
+    assert "Always answer in metric" in store.profile(cy).text
+    assert "apollo" in store._engine.records.get(cy, "pill").filter
+    assert "migraine" in store.get_note(cy, "pill").summary
+    store.delete(cy, "ailment")
+    assert "migraine" not in repr(list(store.notes(cy)))
+    assert [lesson.kind for lesson in store.notes(lessons)] == ["lesson"]
+    store.forget(("memories", "di"))
+    assert list(store.notes(lessons)) == []
