@@ -270,7 +270,10 @@ def call_lines(steps: Sequence[ToolUse], excerpts: Excerpts, limit: int, width: 
     """Return lines for the last call and those that bear most on the query, and count the rest."""
     shown = list(range(len(steps)))
     if left_out := max(0, len(steps) - limit):
-        relevance = excerpts.relevance([f"{s.tool} {s.arguments} {s.result}" for s in steps])
+        # A call that is about a thing counts for more than one whose result only mentions it.
+        about = excerpts.relevance([f"{s.tool} {s.arguments}" for s in steps])
+        anywhere = excerpts.relevance([f"{s.tool} {s.arguments} {s.result}" for s in steps])
+        relevance = [(one + other) / 2 for one, other in zip(about, anywhere, strict=True)]
         relevance[-1] += 0.5 if limit == 1 else 1.0
         shown.sort(key=relevance.__getitem__)
     lines = [_line(steps[place], excerpts, width) for place in sorted(shown[left_out:])]

@@ -106,3 +106,11 @@ def test_a_turn_with_nine_calls_is_shortened_and_not_skipped(store):
     text = store.recall(AL, "Did you check my order K-300?", max_tokens=250).text
     assert "get_order(order=K-300)" in text
     assert "tool calls not shown" in text
+
+
+def test_the_call_about_an_order_outranks_those_that_only_list_it(store):
+    listing = json.dumps({"orders": ["K-7781", "K-2"], "notes": "Nothing to report. " * 40})
+    lookups = [Step(f"list_page_{n}", "{}", listing) for n in range(8)]
+    steps = [Step("void_order", '{"order": "K-7781"}', "done"), *lookups]
+    store.remember(AL, "Go ahead", reply="That is done.", steps=steps)
+    assert "tool void_order(order=K-7781)" in store.recall(AL, "K-7781?", max_tokens=300).text
