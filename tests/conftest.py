@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -9,6 +11,7 @@ from hypothesis import settings
 
 from langgraph_amem import AMemStore
 from langgraph_amem.model import clock
+from langgraph_amem.storage.local_models import LocalModel
 from langgraph_amem.worker import tuning
 from tests.support.servers import QDRANT_URL
 
@@ -20,6 +23,30 @@ if os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
     tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
 
 BACKENDS = ["embedded", "client", *(["server"] if QDRANT_URL else [])]
+
+
+def pytest_collection_finish():
+    """The providers' libraries hold millions of objects, which each collection would walk."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def embed_each_text_once():
+    """The vectors are the real model's. Every store would embed the same examples again."""
+    embed, models = LocalModel.embed_documents, {}
+
+    @functools.cache
+    def vector(model, text):
+        return embed(models[model], [text])[0]
+
+    def embed_documents(self, texts):
+        models.setdefault(self._model, self)
+        return [vector(self._model, text) for text in texts]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LocalModel, "embed_documents", embed_documents)
+        yield
 
 
 @pytest.fixture
