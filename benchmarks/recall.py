@@ -5,10 +5,9 @@ stands for them. It is charged no tokens for dates or for a wrapper.
 """
 
 import argparse
-import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -94,9 +93,6 @@ class Results:
     def curve(self, system: str, category: str = ALL) -> list[float]:
         return _column_means(self.found[system, category])
 
-    def systems(self) -> list[str]:
-        return [system for system, category in self.found if category == ALL]
-
     def rows(self) -> list[list[str]]:
         """A table of evidence recall against budget."""
         rows = [["Evidence recall", "Questions", *(f"{budget:,}" for budget in self.budgets)]]
@@ -130,40 +126,17 @@ def _column_means(rows: Sequence[Sequence[float]]) -> list[float]:
     return [mean(column) for column in zip(*rows, strict=True)]
 
 
-def draw(results: Mapping[str, Results], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    styles = dict(zip([OURS, *PEERS], ["o-C0", "s--C1", "^:C7"], strict=True))
-    columns = min(2, len(results))
-    rows = math.ceil(len(results) / columns)
-    figure = Figure(figsize=(4.6 * columns, 3.4 * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, n + 1) for n in range(len(results))]
-    for panel, (name, result) in zip(panels, results.items(), strict=True):
-        for system in filter(styles.__contains__, result.systems()):
-            panel.plot(result.budgets, result.curve(system), styles[system], label=system)
-        panel.set(title=name, xlabel="Budget (GPT-2 tokens)", ylim=(0, 1), xlim=(0, None))
-        panel.grid(alpha=0.3)
-    for panel in panels[::columns]:
-        panel.set_ylabel("Evidence recall")
-    panels[0].legend(loc="lower right")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=130)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parse(arguments)
-    results = {}
     for name, loaded in _suites(options):
         if options.suites and name not in options.suites:
             continue
         conversations = _selected(loaded, options)
         if not conversations:
             sys.exit(f"No {name} question has its evidence in the turns that were read.")
-        results[name] = _retrieve(conversations, options.budgets or BUDGETS[name], options)
-        tables = [results[name].rows(), results[name].unrelated_rows()]
+        results = _retrieve(conversations, options.budgets or BUDGETS[name], options)
+        tables = [results.rows(), results.unrelated_rows()]
         print(f"## {name}", *map(markdown, tables), sep="\n\n", end="\n\n", flush=True)
-    if options.plot:
-        draw(results, options.plot)
 
 
 def _suites(options: argparse.Namespace) -> Iterator[tuple[str, list[Conversation]]]:
@@ -215,7 +188,6 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--budgets", type=int, nargs="+", metavar="TOKENS", help="in place of each suite's own")
     add("--peers", action="store_true", help="also measure a plain vector store")
     add("--ablations", nargs="*", choices=list(ABLATIONS), help="also measure these, or all")
-    add("--plot", type=Path, metavar="FILE", help="draw recall against budget (needs matplotlib)")
     add("--reranker", metavar="NAME", help="a fastembed cross-encoder's name or folder")
     add("--embeddings", metavar="NAME", help="a fastembed embedder's name or folder")
     add("--keep", type=Path, metavar="FOLDER", help="keep the stores here for the next run")
