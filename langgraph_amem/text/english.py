@@ -1,4 +1,4 @@
-"""Every English word list, pattern and example sentence in the package.
+"""The word lists, patterns and example sentences by which queries and notes are read.
 
 These may add a bonus or read a date. None of them decides that something is not searched or
 stored, unless the whole message consists of the known phrases in `SMALL_TALK` or `OVERVIEW`.
@@ -30,6 +30,16 @@ _PHRASES = (
 SMALL_TALK = re.compile(rf"(?:(?:{'|'.join(_PHRASES)})(?: |$))*+")  # It never backtracks.
 ASKS_AFTER = re.compile(_ASKS_AFTER)  # These are the only questions that count as small talk.
 ASSENT = re.compile(r"\b(?:yes|yeah|yep|sure|please)\b", re.IGNORECASE)
+PARTING = re.compile(
+    r"\b(?:(?:good ?)?(?:bye|night)|see (?:you|ya)|talk(?: to you)? (?:later|soon|tomorrow)"
+    r"|take care|have a \w+ (?:one|day|evening|night|weekend)|(?:i )?(?:have|got|need) to go"
+    r"|gotta go|that(?: s| is| will be) (?:all|it|enough)|nothing else|thanks|thank you|thx|cheers"
+    r"|danke|tschüss|gute nacht|auf wiedersehen|bis (?:bald|morgen|später)|merci|au revoir"
+    r"|bonne nuit|à (?:bientôt|demain)|gracias|adiós|hasta (?:luego|mañana)|buenas noches|ciao"
+    r"|grazie|arrivederci|tchau|obrigad[oa]|спасибо|пока|до свидания|谢谢|再见|晚安|ありがとう"
+    r"|さようなら|おやすみ|감사합니다)\b"
+)
+PARTING_FILLER = re.compile(r"\b(?:for (?:now|today)|later|soon|tomorrow|then|and)\b")
 
 # Questions about the memory itself. Any word outside the vocabulary is a subject to search for.
 OVERVIEW = re.compile(

@@ -7,16 +7,6 @@ from .terms import query_terms
 
 _WORD = re.compile(r"\w+")
 _MAX_PHRASE_CHARS = 200
-_PARTING = re.compile(
-    r"\b(?:(?:good ?)?(?:bye|night)|see (?:you|ya)|talk(?: to you)? (?:later|soon|tomorrow)"
-    r"|take care|have a \w+ (?:one|day|evening|night|weekend)|(?:i )?(?:have|got|need) to go"
-    r"|gotta go|that(?: s| is| will be) (?:all|it|enough)|nothing else|thanks|thank you|thx|cheers"
-    r"|danke|tschüss|gute nacht|auf wiedersehen|bis (?:bald|morgen|später)|merci|au revoir"
-    r"|bonne nuit|à (?:bientôt|demain)|gracias|adiós|hasta (?:luego|mañana)|buenas noches|ciao"
-    r"|grazie|arrivederci|tchau|obrigad[oa]|спасибо|пока|до свидания|谢谢|再见|晚安|ありがとう"
-    r"|さようなら|おやすみ|감사합니다)\b"
-)
-_PARTING_FILLER = re.compile(r"\b(?:for (?:now|today)|later|soon|tomorrow|then|and)\b")
 
 
 def words(text: str) -> list[str]:
@@ -41,10 +31,10 @@ def is_small_talk(text: str) -> bool:
 def is_farewell(text: str) -> bool:
     """Whether the text only thanks or takes leave, in known phrases, and agrees to nothing."""
     said = " ".join(words(text)) if len(text) < _MAX_PHRASE_CHARS and "?" not in text else ""
-    rest, partings = _PARTING.subn("", said)
+    rest, partings = english.PARTING.subn("", said)
     if not partings or english.ASSENT.search(said):
         return False
-    return is_small_talk(said) or is_small_talk(_PARTING_FILLER.sub("", rest))
+    return is_small_talk(said) or is_small_talk(english.PARTING_FILLER.sub("", rest))
 
 
 def asks_for_overview(text: str) -> bool:
