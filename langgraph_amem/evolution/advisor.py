@@ -1,6 +1,7 @@
 """Asking the LLM for an answer of a given shape, within a time limit, and reading that answer."""
 
 import contextvars
+import functools
 import inspect
 import json
 from collections import Counter
@@ -130,6 +131,7 @@ class Advisor:
         self._timeout, self._callbacks, self._tally = timeout, callbacks, tally
         self._strict_options = _strict_options(self._llm)
         self._context, self._output = 0, OUTPUT_TOKENS
+        self._with_room = functools.cache(functools.partial(with_room, self._llm))
         self._strikes: Counter[Form] = Counter()
         self._proven: set[tuple[Form, type[BaseModel]]] = set()
         self._stopped: Future[Any] = Future()
@@ -156,7 +158,7 @@ class Advisor:
         self._stopped.set_result(None)
 
     def _ask_in_some_form(self, messages: Messages, shape: type[Answer], usage: Usage) -> Answer:
-        llm = with_room(self._llm, context=self._context, output=self._output)
+        llm = self._with_room(context=self._context, output=self._output)
         failed: list[Form] = []
         forms: tuple[Form, ...] = ("strict", "structured")
         for form in forms:
@@ -186,7 +188,7 @@ class Advisor:
 
     def _refuses_output_limit(self, usage: Usage) -> bool:
         """Whether the model's maximum is below the limit that was set for it here."""
-        roomy = with_room(self._llm, context=0, output=self._output)
+        roomy = self._with_room(context=0, output=self._output)
         if roomy is self._llm:
             return False
         try:

@@ -8,6 +8,7 @@ import contextlib
 import email.utils
 import re
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -119,7 +120,12 @@ def with_room(llm: _Model, *, context: int, output: int) -> _Model:
         limit = 1 if fields[name] is None and is_bedrock else fields[name]
         if isinstance(limit, int) and 0 < limit < min(output, most):
             raised[name] = min(output, most)
-    return llm.model_copy(update=raised) if raised else llm
+    if not raised:
+        return llm
+    copy = llm.model_copy(update=raised)
+    # The two share a client, which some models close as they are collected.
+    weakref.finalize(llm, lambda kept: None, copy)
+    return copy
 
 
 def check_read_whole(prompt_chars: int, input_tokens: int) -> None:

@@ -305,3 +305,19 @@ def test_the_call_inherits_the_span_and_nothing_else(model):
     with TracerProvider().get_tracer("test").start_as_current_span("amem.evolve") as span:
         advisor.ask(PROMPT, Proposal)
     assert set(seen) == {(span, None)}
+
+
+def test_a_copy_with_more_room_does_not_close_the_client_that_the_agent_uses():
+    closed = []
+
+    class Closing(ScriptedChatModel):
+        max_tokens: int = 300
+
+        def __del__(self):
+            closed.append(self.max_tokens)
+
+    llm = Closing()
+    assert hosts.with_room(llm, context=0, output=4_096).max_tokens == 4_096
+    assert closed == []
+    del llm
+    assert sorted(closed) == [300, 4_096]
