@@ -54,7 +54,10 @@ class Internals:
 
     def pages(self, namespace: Namespace, **options: Any) -> Pages:
         """Read notes closely. `options` are those of `recall`."""
-        return Pages(self.reader, recall_request(self.options, namespace, "", **options))
+        request = recall_request(self.options, namespace, "", **options)
+        for each in (request.namespace, *request.shared):
+            self._engine().eraser.sweep(each)  # Other notes may hold an expired one's words.
+        return Pages(self.reader, request)
 
     def forget_words(self, namespace: Namespace, key: str, words: str) -> None:
         """Cut some words out of an episode, as `forget_fact` cuts those of a fact."""

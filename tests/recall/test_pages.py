@@ -8,7 +8,9 @@ from langchain_core.messages import ToolMessage
 
 from langgraph_amem import Scope, memory_tools, user_namespace
 from langgraph_amem.recall.tokens import count_tokens
+from langgraph_amem.testing import InstantEmbeddings
 from tests.support.agents import AL, say, with_middleware
+from tests.support.evolvers import evolver
 from tests.support.fakes import calling, chat
 
 pytest_plugins = ["tests.support.quick"]
@@ -116,3 +118,15 @@ def test_a_short_key_can_be_forgotten(quick_store):
 )
 def test_the_model_is_told_what_was_wrong(quick_store, arguments, message):
     assert message in use(quick_store, **arguments)
+
+
+def test_a_page_holds_no_words_of_a_note_that_has_just_expired(open_store, skip_ahead):
+    llm = evolver(lambda shown: {"summary": "Takes a pill for the migraine."})
+    store = open_store(llm=llm, embeddings=InstantEmbeddings(), ttl={"sweep_interval_minutes": 999})
+    store.remember(AL, "I get migraine", thread_id="t", ttl=60)
+    store.remember(AL, "I take a pill for it", reply=CODE, thread_id="t", key="pill")
+    assert store.flush(60)
+    assert "Takes a pill for the migraine" in use(store, since="2000")
+    skip_ahead(61)
+    page = use(store, since="2000")
+    assert ("pill" in page, "migraine" in page) == (True, False)
